@@ -1,0 +1,260 @@
+/*
+ * decimal.c
+ *	  Integers and numerics to and from decimal text.
+ *
+ * The fast paths read and write numeric's short form.  numeric.c keeps that private, but it is
+ * an on-disk format, which pg_upgrade needs unchanged: a 16-bit header, then base-10000 digits
+ * with no zeros at either end.  Every other case goes to numeric_in or numeric_out.
+ */
+#include "postgres.h"
+
+#include "common/int.h"
+#include "utils/builtins.h"
+#include "utils/numeric.h"
+
+#include "compat.h"
+#include "format/decimal.h"
+
+#define FORM_MASK 0xC000
+#define FORM_SHORT 0x8000
+#define SHORT_NEGATIVE 0x2000
+#define SHORT_SCALE_SHIFT 7
+#define SHORT_WEIGHT_NEGATIVE 0x0040
+#define SHORT_FIELD_MAX 63 /* the greatest scale or weight, and the mask of each */
+
+#define GROUP_DIGITS 4 /* decimal digits in each stored one */
+
+/* What any numeric can hold before and after the point */
+#define MAX_WHOLE_DIGITS 131072
+#define MAX_FRACTION_DIGITS 16383
+
+static inline const char *
+skip_digits(const char *p, const char *end)
+{
+	while (p < end && *p >= '0' && *p <= '9')
+		p++;
+	return p;
+}
+
+/* Accepts JSON's numbers, and also a plus sign and leading zeros. */
+bool
+pulsar_parse_decimal(const char *text, int size, PulsarDecimal *decimal)
+{
+	const char *p = text;
+	const char *end = text + size;
+	const char *digits;
+
+	*decimal = (PulsarDecimal){.text = text, .size = size};
+	if (p < end && (*p == '-' || *p == '+'))
+		decimal->negative = *p++ == '-';
+
+	digits = p;
+	while (p < end && *p == '0')
+		p++;
+	decimal->whole = p;
+	p = skip_digits(p, end);
+	decimal->nwhole = (int) (p - decimal->whole);
+	if (p == digits)
+		return false;
+
+	if (p < end && *p == '.')
+	{
+		decimal->fraction = ++p;
+		p = skip_digits(p, end);
+		decimal->nfraction = (int) (p - decimal->fraction);
+		if (decimal->nfraction == 0)
+			return false;
+	}
+
+	if (p < end && (*p == 'e' || *p == 'E'))
+	{
+		bool negative = false;
+
+		if (++p < end && (*p == '-' || *p == '+'))
+			negative = *p++ == '-';
+		digits = p;
+		p = skip_digits(p, end);
+		if (p == digits)
+			return false;
+		for (; digits < p && decimal->exponent <= PG_INT32_MAX; digits++)
+			decimal->exponent = decimal->exponent * 10 + (*digits - '0');
+		if (negative)
+			decimal->exponent = -decimal->exponent;
+	}
+	return p == end;
+}
+
+/* The digit at "place", counting from the first whole digit.  Zeros lie on both sides. */
+static inline int
+digit_at(const PulsarDecimal *decimal, int64 place)
+{
+	if (place < 0 || place >= decimal->nwhole + decimal->nfraction)
+		return 0;
+	if (place < decimal->nwhole)
+		return decimal->whole[place] - '0';
+	return decimal->fraction[place - decimal->nwhole] - '0';
+}
+
+/* Exact: 7.0 and 7e2 are integers, and nothing is rounded. */
+PulsarIntegerResult
+pulsar_decimal_to_int64(const PulsarDecimal *decimal, int64 *result)
+{
+	int ndigits = decimal->nwhole + decimal->nfraction;
+	int64 point = decimal->nwhole + decimal->exponent;
+	int64 value = 0; /* negated, to have room for the least int64 */
+
+	for (int64 place = Max(point, 0); place < ndigits; place++)
+		if (digit_at(decimal, place) != 0)
+			return PULSAR_INTEGER_FRACTION;
+
+	for (int64 place = 0; place < point && (place < ndigits || value != 0); place++)
+		if (pg_mul_s64_overflow(value, 10, &value) ||
+			pg_sub_s64_overflow(value, digit_at(decimal, place), &value))
+			return PULSAR_INTEGER_OVERFLOW;
+
+	if (!decimal->negative && value == PG_INT64_MIN)
+		return PULSAR_INTEGER_OVERFLOW;
+	*result = decimal->negative ? value : -value;
+	return PULSAR_INTEGER_OK;
+}
+
+/* If true, pulsar_decimal_to_numeric with no typmod will not raise an error. */
+bool
+pulsar_decimal_fits_numeric(const PulsarDecimal *decimal)
+{
+	return decimal->nwhole + decimal->exponent <= MAX_WHOLE_DIGITS &&
+		   decimal->nfraction - decimal->exponent <= MAX_FRACTION_DIGITS;
+}
+
+/* The caller has checked that the number has no exponent and fits the short form. */
+static Datum
+make_short_numeric(const PulsarDecimal *decimal, int scale)
+{
+	int weight = (decimal->nwhole + GROUP_DIGITS - 1) / GROUP_DIGITS - 1;
+	int ngroups = weight + 1 + (decimal->nfraction + GROUP_DIGITS - 1) / GROUP_DIGITS;
+	int place = decimal->nwhole - (weight + 1) * GROUP_DIGITS;
+	struct varlena *result = palloc(VARHDRSZ + (1 + ngroups) * sizeof(uint16));
+	uint16 *header = (uint16 *) VARDATA(result);
+	uint16 *groups = header + 1;
+	int count = 0;
+
+	for (int i = 0; i < ngroups; i++)
+	{
+		int group = 0;
+
+		for (int j = 0; j < GROUP_DIGITS; j++)
+			group = group * 10 + digit_at(decimal, place++);
+		if (group == 0 && count == 0)
+			weight--;
+		else
+			groups[count++] = group;
+	}
+	while (count > 0 && groups[count - 1] == 0)
+		count--;
+
+	*header = FORM_SHORT | (scale << SHORT_SCALE_SHIFT);
+	if (count > 0)
+		*header |= (decimal->negative ? SHORT_NEGATIVE : 0) |
+				   (weight < 0 ? SHORT_WEIGHT_NEGATIVE : 0) | (weight & SHORT_FIELD_MAX);
+	SET_VARSIZE(result, VARHDRSZ + (1 + count) * sizeof(uint16));
+	return PointerGetDatum(result);
+}
+
+/* Gives what numeric_in gives, errors included. */
+Datum
+pulsar_decimal_to_numeric(const PulsarDecimal *decimal, int32 typmod)
+{
+	int scale = decimal->nfraction;
+	int max_whole = SHORT_FIELD_MAX;
+
+	if (typmod >= VARHDRSZ)
+	{
+		/* A negative scale shows here as a large one, and so takes the slow path. */
+		scale = (typmod - VARHDRSZ) & 0xFFFF;
+		max_whole = Min(max_whole, ((typmod - VARHDRSZ) >> 16) - scale);
+	}
+
+	if (decimal->exponent == 0 && decimal->nwhole <= max_whole && decimal->nfraction <= scale &&
+		scale <= SHORT_FIELD_MAX)
+		return make_short_numeric(decimal, scale);
+
+	return DirectFunctionCall3(numeric_in, CStringGetDatum(pnstrdup(decimal->text, decimal->size)),
+							   ObjectIdGetDatum(InvalidOid), Int32GetDatum(typmod));
+}
+
+/* Stored digit number "i", or 0 beyond either end.  A packed value is not aligned. */
+static inline int
+group_at(const char *groups, int ngroups, int i)
+{
+	uint16 group = 0;
+
+	if (i >= 0 && i < ngroups)
+		memcpy(&group, groups + i * sizeof(uint16), sizeof(uint16));
+	return group;
+}
+
+static inline char *
+write_group(char *p, unsigned group)
+{
+	p[0] = (char) ('0' + group / 1000);
+	p[1] = (char) ('0' + group / 100 % 10);
+	p[2] = (char) ('0' + group / 10 % 10);
+	p[3] = (char) ('0' + group % 10);
+	return p + GROUP_DIGITS;
+}
+
+static void
+append_short_numeric(StringInfo out, uint16 header, const char *groups, int ngroups)
+{
+	int scale = (header >> SHORT_SCALE_SHIFT) & SHORT_FIELD_MAX;
+	int weight = (header & SHORT_FIELD_MAX) - (header & SHORT_WEIGHT_NEGATIVE);
+	char *p;
+
+	/* Room for the sign, the point and a last group that overshoots the scale */
+	enlargeStringInfo(out, (Max(weight, 0) + 1) * GROUP_DIGITS + scale + 2 + GROUP_DIGITS);
+	p = out->data + out->len;
+
+	if (header & SHORT_NEGATIVE)
+		*p++ = '-';
+	p += pg_ultoa_n(weight < 0 ? 0 : group_at(groups, ngroups, 0), p);
+	for (int i = 1; i <= weight; i++)
+		p = write_group(p, group_at(groups, ngroups, i));
+
+	if (scale > 0)
+	{
+		char *end = p + 1 + scale;
+
+		*p++ = '.';
+		for (int i = weight + 1; p < end; i++)
+			p = write_group(p, group_at(groups, ngroups, i));
+		p = end;
+	}
+	*p = '\0';
+	out->len = (int) (p - out->data);
+}
+
+/* Appends what numeric_out gives, with NaN and the infinities in quotes if asked. */
+void
+pulsar_append_numeric(StringInfo out, Datum value, bool quote_special)
+{
+	struct varlena *packed = PG_DETOAST_DATUM_PACKED(value);
+	const char *data = VARDATA_ANY(packed);
+	uint16 header;
+	Numeric number;
+	char *string;
+
+	memcpy(&header, data, sizeof(header));
+	if ((header & FORM_MASK) == FORM_SHORT)
+	{
+		append_short_numeric(out, header, data + sizeof(header),
+							 (int) (VARSIZE_ANY_EXHDR(packed) / sizeof(uint16)) - 1);
+		return;
+	}
+
+	number = DatumGetNumeric(PointerGetDatum(packed));
+	string = DatumGetCString(DirectFunctionCall1(numeric_out, NumericGetDatum(number)));
+	if (quote_special && (numeric_is_nan(number) || numeric_is_inf(number)))
+		appendStringInfo(out, "\"%s\"", string);
+	else
+		appendStringInfoString(out, string);
+}

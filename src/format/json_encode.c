@@ -1,0 +1,449 @@
+/*
+ * json_encode.c
+ *	  Writes rows and values as JSON, and lone values as payloads and keys.
+ *
+ * A body is built in the server's encoding and converted once, at the end.  That is safe because
+ * no server encoding has an ASCII byte inside a multibyte character.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/htup_details.h"
+#include "common/base64.h"
+#include "common/shortest_dec.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+#include "utils/uuid.h"
+
+#include "format/decimal.h"
+#include "format/isotime.h"
+#include "format/json_scan.h"
+#include "format/utf8.h"
+
+struct PulsarValueEncoder
+{
+	PulsarType *type;
+	PulsarValueUse use;
+};
+
+struct PulsarRowEncoder
+{
+	PulsarLayout *layout;
+};
+
+/* What precedes a member's value: a comma unless it is the first, its quoted name, and a colon. */
+typedef struct Label
+{
+	const char *text;
+	int size;
+} Label;
+
+/* The elements of an array, and the next one to write. */
+typedef struct Elements
+{
+	PulsarType *type;
+	Datum *values;
+	bool *nulls;
+	int next;
+} Elements;
+
+static const char hex_digits[] = "0123456789abcdef";
+
+static void put_json(StringInfo out, PulsarType *type, Datum value, bool isnull);
+
+/*
+ * Makes room for "size" bytes and returns where they go.  This and the functions built on it
+ * leave the closing NUL to the entry points.
+ */
+static inline char *
+reserve(StringInfo out, int size)
+{
+	if (unlikely(size >= out->maxlen - out->len))
+		enlargeStringInfo(out, size);
+	return out->data + out->len;
+}
+
+static inline void
+advance(StringInfo out, const char *end)
+{
+	out->len = (int) (end - out->data);
+}
+
+static inline void
+put_bytes(StringInfo out, const char *bytes, int size)
+{
+	memcpy(reserve(out, size), bytes, size);
+	out->len += size;
+}
+
+static inline void
+put_cstring(StringInfo out, const char *string)
+{
+	put_bytes(out, string, (int) strlen(string));
+}
+
+static inline void
+put_char(StringInfo out, char c)
+{
+	*reserve(out, 1) = c;
+	out->len++;
+}
+
+static void
+put_escape(StringInfo out, unsigned char c)
+{
+	static const char meanings[] = "\"\\\b\f\n\r\t";
+	static const char letters[] = "\"\\bfnrt";
+	const char *meaning = memchr(meanings, c, sizeof(meanings) - 1);
+
+	put_char(out, '\\');
+	if (meaning != NULL)
+		put_char(out, letters[meaning - meanings]);
+	else
+	{
+		put_cstring(out, "u00");
+		put_char(out, hex_digits[c >> 4]);
+		put_char(out, hex_digits[c & 0xF]);
+	}
+}
+
+static void
+put_string(StringInfo out, const char *p, size_t size)
+{
+	const char *end = p + size;
+
+	put_char(out, '"');
+	for (;;)
+	{
+		const char *stop = pulsar_json_skip_plain(p, end, false);
+
+		put_bytes(out, p, (int) (stop - p));
+		if (stop == end)
+			break;
+		put_escape(out, *stop);
+		p = stop + 1;
+	}
+	put_char(out, '"');
+}
+
+static void
+put_integer(StringInfo out, int64 value)
+{
+	char *p = reserve(out, MAXINT8LEN);
+
+	out->len += pg_lltoa(value, p);
+}
+
+static void
+put_uuid(StringInfo out, const pg_uuid_t *uuid)
+{
+	char *p = reserve(out, 2 * UUID_LEN + 4);
+
+	for (int i = 0; i < UUID_LEN; i++)
+	{
+		if (i == 4 || i == 6 || i == 8 || i == 10)
+			*p++ = '-';
+		*p++ = hex_digits[uuid->data[i] >> 4];
+		*p++ = hex_digits[uuid->data[i] & 0xF];
+	}
+	advance(out, p);
+}
+
+static void
+put_base64(StringInfo out, const bytea *bytes)
+{
+	int size = (int) VARSIZE_ANY_EXHDR(bytes);
+	int room = (size + 2) / 3 * 4;
+	char *p = reserve(out, room);
+
+	/* The source is char before PostgreSQL 18, and uint8 since. */
+	if (pg_b64_encode((const void *) VARDATA_ANY(bytes), size, p, room) != room)
+		elog(ERROR, "could not encode %d bytes as base64", size);
+	out->len += room;
+}
+
+/* Writes a value's text, or a bytea's bytes, with no quotes or escapes. */
+static void
+put_bare(StringInfo out, PulsarType *type, Datum value)
+{
+	char *p;
+
+	switch (type->kind)
+	{
+		case PULSAR_KIND_BOOL:
+			put_cstring(out, DatumGetBool(value) ? "true" : "false");
+			break;
+		case PULSAR_KIND_INT2:
+			put_integer(out, DatumGetInt16(value));
+			break;
+		case PULSAR_KIND_INT4:
+			put_integer(out, DatumGetInt32(value));
+			break;
+		case PULSAR_KIND_INT8:
+			put_integer(out, DatumGetInt64(value));
+			break;
+		case PULSAR_KIND_FLOAT4:
+			p = reserve(out, FLOAT_SHORTEST_DECIMAL_LEN);
+			out->len += float_to_shortest_decimal_bufn(DatumGetFloat4(value), p);
+			break;
+		case PULSAR_KIND_FLOAT8:
+			p = reserve(out, DOUBLE_SHORTEST_DECIMAL_LEN);
+			out->len += double_to_shortest_decimal_bufn(DatumGetFloat8(value), p);
+			break;
+		case PULSAR_KIND_NUMERIC:
+			pulsar_append_numeric(out, value, false);
+			break;
+		case PULSAR_KIND_DATE:
+		case PULSAR_KIND_TIME:
+		case PULSAR_KIND_TIMETZ:
+		case PULSAR_KIND_TIMESTAMP:
+		case PULSAR_KIND_TIMESTAMPTZ:
+		case PULSAR_KIND_INTERVAL:
+			advance(out, pulsar_write_time(reserve(out, PULSAR_TIME_SIZE), type->kind, value));
+			break;
+		case PULSAR_KIND_UUID:
+			put_uuid(out, DatumGetUUIDP(value));
+			break;
+		case PULSAR_KIND_BYTEA:
+		case PULSAR_KIND_TEXT:
+		case PULSAR_KIND_JSON:
+		{
+			struct varlena *bytes = PG_DETOAST_DATUM_PACKED(value);
+
+			put_bytes(out, VARDATA_ANY(bytes), (int) VARSIZE_ANY_EXHDR(bytes));
+			break;
+		}
+		case PULSAR_KIND_JSONB:
+		{
+			Jsonb *jsonb = DatumGetJsonbP(value);
+
+			(void) JsonbToCString(out, &jsonb->root, (int) VARSIZE(jsonb));
+			break;
+		}
+		case PULSAR_KIND_STRING:
+		case PULSAR_KIND_ARRAY:
+		case PULSAR_KIND_RECORD:
+		case PULSAR_KIND_OTHER:
+			put_cstring(out, pulsar_type_output(type, value));
+			break;
+	}
+}
+
+/* For values whose text never needs an escape. */
+static inline void
+put_quoted_if(StringInfo out, bool quoted, PulsarType *type, Datum value)
+{
+	if (quoted)
+		put_char(out, '"');
+	put_bare(out, type, value);
+	if (quoted)
+		put_char(out, '"');
+}
+
+static Label *
+make_labels(const PulsarLayout *layout)
+{
+	Label *labels = MemoryContextAlloc(layout->context, layout->nmembers * sizeof(Label));
+	StringInfoData text;
+
+	initStringInfo(&text);
+	for (int i = 0; i < layout->nmembers; i++)
+	{
+		resetStringInfo(&text);
+		if (i > 0)
+			put_char(&text, ',');
+		put_string(&text, layout->members[i].name, strlen(layout->members[i].name));
+		appendStringInfoChar(&text, ':');
+		labels[i] = (Label){MemoryContextStrdup(layout->context, text.data), text.len};
+	}
+	pfree(text.data);
+	return labels;
+}
+
+static void
+put_object(StringInfo out, PulsarLayout *layout, const Datum *values, const bool *nulls)
+{
+	const Label *labels;
+
+	if (layout->plan == NULL)
+		layout->plan = make_labels(layout);
+	labels = layout->plan;
+
+	put_char(out, '{');
+	for (int i = 0; i < layout->nmembers; i++)
+	{
+		const PulsarMember *member = &layout->members[i];
+
+		put_bytes(out, labels[i].text, labels[i].size);
+		put_json(out, member->type, values[member->index], nulls[member->index]);
+	}
+	put_char(out, '}');
+}
+
+static pg_noinline void
+put_record(StringInfo out, PulsarType *type, Datum value)
+{
+	HeapTupleHeader header = DatumGetHeapTupleHeader(value);
+	HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(header), .t_data = header};
+	PulsarLayout *layout = pulsar_record_layout(type, HeapTupleHeaderGetTypeId(header),
+												HeapTupleHeaderGetTypMod(header));
+	Datum *values = palloc(layout->desc->natts * sizeof(Datum));
+	bool *nulls = palloc(layout->desc->natts * sizeof(bool));
+
+	check_stack_depth();
+	heap_deform_tuple(&tuple, layout->desc, values, nulls);
+	put_object(out, layout, values, nulls);
+	pfree(values);
+	pfree(nulls);
+}
+
+static void
+put_dimension(StringInfo out, Elements *elements, const int *dims, int ndims)
+{
+	put_char(out, '[');
+	for (int i = 0; ndims > 0 && i < dims[0]; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (i > 0)
+			put_char(out, ',');
+		if (ndims > 1)
+			put_dimension(out, elements, dims + 1, ndims - 1);
+		else
+		{
+			int next = elements->next++;
+
+			put_json(out, elements->type, elements->values[next], elements->nulls[next]);
+		}
+	}
+	put_char(out, ']');
+}
+
+static pg_noinline void
+put_array(StringInfo out, PulsarType *type, Datum value)
+{
+	ArrayType *array = DatumGetArrayTypeP(value);
+	Elements elements = {.type = type->element};
+	int count;
+
+	check_stack_depth();
+	deconstruct_array(array, ARR_ELEMTYPE(array), type->element_len, type->element_byval,
+					  type->element_align, &elements.values, &elements.nulls, &count);
+	put_dimension(out, &elements, ARR_DIMS(array), ARR_NDIM(array));
+	pfree(elements.values);
+	pfree(elements.nulls);
+}
+
+static void
+put_json(StringInfo out, PulsarType *type, Datum value, bool isnull)
+{
+	if (isnull)
+	{
+		put_cstring(out, "null");
+		return;
+	}
+
+	switch (type->kind)
+	{
+		case PULSAR_KIND_BOOL:
+		case PULSAR_KIND_INT2:
+		case PULSAR_KIND_INT4:
+		case PULSAR_KIND_INT8:
+		case PULSAR_KIND_JSON:
+		case PULSAR_KIND_JSONB:
+			put_bare(out, type, value);
+			break;
+		case PULSAR_KIND_FLOAT4:
+			put_quoted_if(out, !isfinite(DatumGetFloat4(value)), type, value);
+			break;
+		case PULSAR_KIND_FLOAT8:
+			put_quoted_if(out, !isfinite(DatumGetFloat8(value)), type, value);
+			break;
+		case PULSAR_KIND_NUMERIC:
+			pulsar_append_numeric(out, value, true);
+			break;
+		case PULSAR_KIND_DATE:
+		case PULSAR_KIND_TIME:
+		case PULSAR_KIND_TIMETZ:
+		case PULSAR_KIND_TIMESTAMP:
+		case PULSAR_KIND_TIMESTAMPTZ:
+		case PULSAR_KIND_INTERVAL:
+		case PULSAR_KIND_UUID:
+			put_quoted_if(out, true, type, value);
+			break;
+		case PULSAR_KIND_BYTEA:
+			put_char(out, '"');
+			put_base64(out, DatumGetByteaPP(value));
+			put_char(out, '"');
+			break;
+		case PULSAR_KIND_TEXT:
+		{
+			text *string = DatumGetTextPP(value);
+
+			put_string(out, VARDATA_ANY(string), VARSIZE_ANY_EXHDR(string));
+			break;
+		}
+		case PULSAR_KIND_STRING:
+		case PULSAR_KIND_OTHER:
+		{
+			char *string = pulsar_type_output(type, value);
+
+			put_string(out, string, strlen(string));
+			break;
+		}
+		case PULSAR_KIND_ARRAY:
+			put_array(out, type, value);
+			break;
+		case PULSAR_KIND_RECORD:
+			put_record(out, type, value);
+			break;
+	}
+}
+
+PulsarValueEncoder *
+pulsar_value_encoder(Oid type, PulsarValueUse use)
+{
+	PulsarValueEncoder *encoder = palloc(sizeof(PulsarValueEncoder));
+
+	encoder->type = pulsar_type(type, -1);
+	encoder->use = use;
+	return encoder;
+}
+
+void
+pulsar_encode_value(PulsarValueEncoder *encoder, Datum value, StringInfo out)
+{
+	PulsarKind kind = encoder->type->kind;
+	int start = out->len;
+
+	if (encoder->use == PULSAR_AS_KEY || kind == PULSAR_KIND_BYTEA || kind == PULSAR_KIND_TEXT ||
+		kind == PULSAR_KIND_STRING)
+		put_bare(out, encoder->type, value);
+	else
+		put_json(out, encoder->type, value, false);
+
+	out->data[out->len] = '\0';
+	if (kind != PULSAR_KIND_BYTEA)
+		pulsar_tail_to_utf8(out, start);
+}
+
+PulsarRowEncoder *
+pulsar_row_encoder(TupleDesc desc, const PulsarField *fields, int nfields)
+{
+	PulsarRowEncoder *encoder = palloc(sizeof(PulsarRowEncoder));
+
+	encoder->layout = pulsar_layout(desc, fields, nfields);
+	return encoder;
+}
+
+void
+pulsar_encode_row(PulsarRowEncoder *encoder, const Datum *values, const bool *nulls, StringInfo out)
+{
+	int start = out->len;
+
+	put_object(out, encoder->layout, values, nulls);
+	out->data[out->len] = '\0';
+	pulsar_tail_to_utf8(out, start);
+}

@@ -1,0 +1,235 @@
+/*
+ * json_scalar.c
+ *	  Reads a JSON value as a type that has no parts: which forms each type accepts.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "common/base64.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+
+#include "compat.h"
+#include "format/decimal.h"
+#include "format/isotime.h"
+#include "format/json_decode.h"
+#include "format/utf8.h"
+
+/* The most bytes of a value that an error shows */
+#define MAX_SHOWN 60
+
+/* A string's contents, or any other value's JSON, in the server's encoding and with no NUL. */
+typedef struct Text
+{
+	const char *data;
+	int size;
+} Text;
+
+static const char *
+describe(const PulsarJsonToken *token)
+{
+	int size = token->size;
+	const char *text;
+	int shown;
+
+	if (token->kind == PULSAR_JSON_ARRAY)
+		return "an array";
+	if (token->kind == PULSAR_JSON_OBJECT)
+		return "an object";
+
+	shown = pg_encoding_mbcliplen(PG_UTF8, token->text, size, MAX_SHOWN);
+	size = shown;
+	text = pulsar_from_utf8(token->text, &size, true);
+	if (text == NULL)
+		return "a string";
+	return psprintf("%s%s", pnstrdup(text, size), shown < token->size ? "..." : "");
+}
+
+/* Raises the error for a well-formed value that does not suit the type. */
+void
+pulsar_json_mismatch(const PulsarJsonToken *token, const PulsarType *type, int sqlstate,
+					 const char *reason)
+{
+	ereport(ERROR, errcode(sqlstate),
+			errmsg("cannot read %s as type %s: %s", describe(token), format_type_be(type->base),
+				   reason));
+}
+
+static inline void
+require(bool condition, const PulsarJsonToken *token, const PulsarType *type, const char *reason)
+{
+	if (unlikely(!condition))
+		pulsar_json_mismatch(token, type, ERRCODE_INVALID_TEXT_REPRESENTATION, reason);
+}
+
+static inline bool
+text_is(Text text, const char *word)
+{
+	return text.size == strlen(word) && pg_strncasecmp(text.data, word, text.size) == 0;
+}
+
+static Datum
+call_input(PulsarType *type, Text text)
+{
+	return pulsar_type_input(type, pnstrdup(text.data, text.size));
+}
+
+static Datum
+read_bool(const PulsarJsonToken *token, const PulsarType *type, Text text)
+{
+	if (token->kind == PULSAR_JSON_BOOL)
+		return BoolGetDatum(text.data[0] == 't');
+	require(text_is(text, "true") || text_is(text, "false"), token, type, "expected true or false");
+	return BoolGetDatum(text_is(text, "true"));
+}
+
+/* The fast path: a minus sign or none, and too few digits to overflow. */
+static inline bool
+read_short_integer(Text text, int64 *result)
+{
+	int start = text.size > 0 && text.data[0] == '-';
+	int64 value = 0;
+
+	if (text.size == start || text.size - start > 18)
+		return false;
+	for (int i = start; i < text.size; i++)
+	{
+		if (text.data[i] < '0' || text.data[i] > '9')
+			return false;
+		value = value * 10 + (text.data[i] - '0');
+	}
+	*result = start > 0 ? -value : value;
+	return true;
+}
+
+static inline int64
+read_integer(const PulsarJsonToken *token, const PulsarType *type, Text text, int64 max)
+{
+	PulsarIntegerResult result = PULSAR_INTEGER_OK;
+	int64 value = 0;
+
+	if (!read_short_integer(text, &value))
+	{
+		PulsarDecimal decimal;
+
+		require(pulsar_parse_decimal(text.data, text.size, &decimal), token, type,
+				"expected a number");
+		result = pulsar_decimal_to_int64(&decimal, &value);
+		require(result != PULSAR_INTEGER_FRACTION, token, type, "it is not a whole number");
+	}
+	if (result == PULSAR_INTEGER_OVERFLOW || value > max || value < -max - 1)
+		pulsar_json_mismatch(token, type, ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE, "it is out of range");
+	return value;
+}
+
+/* Reads a float or a numeric. */
+static Datum
+read_real(const PulsarJsonToken *token, PulsarType *type, Text text)
+{
+	PulsarDecimal decimal;
+
+	if (!pulsar_parse_decimal(text.data, text.size, &decimal))
+		require(text_is(text, "NaN") || text_is(text, "Infinity") || text_is(text, "-Infinity"),
+				token, type, "expected a number");
+	else if (type->kind == PULSAR_KIND_NUMERIC)
+		return pulsar_decimal_to_numeric(&decimal, type->typmod);
+	return call_input(type, text);
+}
+
+static Datum
+read_time(const PulsarJsonToken *token, PulsarType *type, Text text)
+{
+	Datum result = 0;
+
+	if (token->kind != PULSAR_JSON_STRING)
+		pulsar_json_mismatch(token, type, ERRCODE_INVALID_DATETIME_FORMAT,
+							 "only ISO 8601 strings are supported");
+	if (!pulsar_parse_time(text.data, text.size, type, &result))
+		pulsar_json_mismatch(token, type, ERRCODE_INVALID_DATETIME_FORMAT,
+							 "expected a valid value in ISO 8601 format");
+	return result;
+}
+
+static Datum
+read_base64(const PulsarJsonToken *token, const PulsarType *type, Text text)
+{
+	int room = text.size / 4 * 3;
+	bytea *result = palloc(VARHDRSZ + room);
+	const char *pad = memchr(text.data, '=', text.size);
+	const char *last = text.data + text.size - 1;
+	int size = -1;
+
+	/* pg_b64_decode would let data follow the padding, and lose some of it. */
+	if (token->kind == PULSAR_JSON_STRING && (pad == NULL || (last - pad < 2 && *last == '=')))
+		size = pg_b64_decode(text.data, text.size, (void *) VARDATA(result), room);
+	require(size >= 0, token, type, "expected a base64 string");
+	SET_VARSIZE(result, VARHDRSZ + size);
+	return PointerGetDatum(result);
+}
+
+static inline Datum
+read_text(PulsarType *type, Text text)
+{
+	/* A varchar has no more characters than bytes. */
+	if (type->typmod < 0 || (type->base == VARCHAROID && text.size <= type->typmod - VARHDRSZ))
+		return PointerGetDatum(cstring_to_text_with_len(text.data, text.size));
+	return call_input(type, text);
+}
+
+/* Reads the whole of a value that is not null, as any kind but jsonb, an array or a record. */
+Datum
+pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type)
+{
+	Text text;
+
+	if (token->kind == PULSAR_JSON_STRING && type->kind != PULSAR_KIND_JSON)
+		text.data = pulsar_json_string(token, &text.size);
+	else
+	{
+		(void) pulsar_json_skip(scan, token);
+		text = (Text){token->text, token->size};
+	}
+	if (token->kind != PULSAR_JSON_NUMBER)
+		text.data = pulsar_from_utf8(text.data, &text.size, false);
+
+	switch (type->kind)
+	{
+		case PULSAR_KIND_BOOL:
+			return read_bool(token, type, text);
+		case PULSAR_KIND_INT2:
+			return Int16GetDatum((int16) read_integer(token, type, text, PG_INT16_MAX));
+		case PULSAR_KIND_INT4:
+			return Int32GetDatum((int32) read_integer(token, type, text, PG_INT32_MAX));
+		case PULSAR_KIND_INT8:
+			return Int64GetDatum(read_integer(token, type, text, PG_INT64_MAX));
+		case PULSAR_KIND_FLOAT4:
+		case PULSAR_KIND_FLOAT8:
+		case PULSAR_KIND_NUMERIC:
+			return read_real(token, type, text);
+		case PULSAR_KIND_DATE:
+		case PULSAR_KIND_TIME:
+		case PULSAR_KIND_TIMETZ:
+		case PULSAR_KIND_TIMESTAMP:
+		case PULSAR_KIND_TIMESTAMPTZ:
+		case PULSAR_KIND_INTERVAL:
+			return read_time(token, type, text);
+		case PULSAR_KIND_BYTEA:
+			return read_base64(token, type, text);
+		case PULSAR_KIND_TEXT:
+		case PULSAR_KIND_JSON:
+			return read_text(type, text);
+		case PULSAR_KIND_STRING:
+			return call_input(type, text);
+		case PULSAR_KIND_UUID:
+		case PULSAR_KIND_OTHER:
+			/* The array [1,5] would pass for the text of a range, and might not mean it. */
+			require(token->kind != PULSAR_JSON_ARRAY && token->kind != PULSAR_JSON_OBJECT, token,
+					type, "expected a string");
+			return call_input(type, text);
+		case PULSAR_KIND_JSONB:
+		case PULSAR_KIND_ARRAY:
+		case PULSAR_KIND_RECORD:
+			break;
+	}
+	elog(ERROR, "type %u is not a scalar", type->base);
+}

@@ -1,0 +1,347 @@
+/*
+ * json_scan.c
+ *	  A validating pull scanner for JSON in UTF-8.
+ *
+ * It accepts the grammar that jsonb_in does, so \u0000 and lone surrogates are errors.  We do not
+ * use PostgreSQL's lexer because it takes twice as long, wants the whole document in the server's
+ * encoding, and copies every string or none.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+
+#include "format/json_scan.h"
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define UNICODE_ESCAPE_SIZE 6 /* \uXXXX */
+
+static pg_noinline bool
+fail(PulsarJsonScan *scan, const char *at, int sqlstate, const char *problem)
+{
+	if (!scan->quiet)
+		ereport(ERROR, errcode(sqlstate),
+				errmsg("invalid JSON at byte %d: %s", (int) (at - scan->start) + 1, problem));
+	scan->failed = true;
+	return false;
+}
+
+static pg_noinline bool
+fail_syntax(PulsarJsonScan *scan, const char *at, const char *problem)
+{
+	if (at == scan->end)
+		problem = "the input ends too soon";
+	else if (*at == '\0')
+		return fail(scan, at, ERRCODE_CHARACTER_NOT_IN_REPERTOIRE, "NUL byte");
+	return fail(scan, at, ERRCODE_INVALID_TEXT_REPRESENTATION, problem);
+}
+
+/* The byte at "p", or at the end a NUL, which is valid nowhere. */
+static inline int
+peek(const PulsarJsonScan *scan, const char *p)
+{
+	return p < scan->end ? (unsigned char) *p : '\0';
+}
+
+/* Moves to the next token and returns its first byte. */
+static inline int
+skip_space(PulsarJsonScan *scan)
+{
+	int c;
+
+	while ((c = peek(scan, scan->pos)) <= ' ' && (c == ' ' || c == '\n' || c == '\r' || c == '\t'))
+		scan->pos++;
+	return c;
+}
+
+static bool
+read_unicode_escape(const char *p, const char *end, pg_wchar *code)
+{
+	if (end - p < UNICODE_ESCAPE_SIZE || p[0] != '\\' || p[1] != 'u')
+		return false;
+
+	*code = 0;
+	for (int i = 2; i < UNICODE_ESCAPE_SIZE; i++)
+	{
+		int lower = p[i] | 0x20;
+
+		if (p[i] >= '0' && p[i] <= '9')
+			*code = *code * 16 + (p[i] - '0');
+		else if (lower >= 'a' && lower <= 'f')
+			*code = *code * 16 + (lower - 'a' + 10);
+		else
+			return false;
+	}
+	return true;
+}
+
+/* Reads the escape or surrogate pair at "p".  Returns its size, or 0 if it is malformed. */
+static int
+read_escape(const char *p, const char *end, pg_wchar *code)
+{
+	static const char letters[] = "\"\\/bfnrt";
+	static const char meanings[] = "\"\\/\b\f\n\r\t";
+	const char *letter = end - p < 2 ? NULL : memchr(letters, p[1], sizeof(letters) - 1);
+	pg_wchar second;
+
+	if (letter != NULL)
+	{
+		*code = (unsigned char) meanings[letter - letters];
+		return 2;
+	}
+
+	if (!read_unicode_escape(p, end, code) || is_utf16_surrogate_second(*code))
+		return 0;
+	if (!is_utf16_surrogate_first(*code))
+		return UNICODE_ESCAPE_SIZE;
+
+	if (!read_unicode_escape(p + UNICODE_ESCAPE_SIZE, end, &second) ||
+		!is_utf16_surrogate_second(second))
+		return 0;
+	*code = surrogate_pair_to_codepoint(*code, second);
+	return 2 * UNICODE_ESCAPE_SIZE;
+}
+
+/* Carries on from the first byte of a string that is not plain ASCII. */
+static pg_noinline bool
+scan_string_rest(PulsarJsonScan *scan, const char *p, PulsarJsonToken *token)
+{
+	int c;
+
+	while ((c = peek(scan, p)) != '"')
+	{
+		pg_wchar code;
+		int size;
+
+		if (c == '\\')
+		{
+			size = read_escape(p, scan->end, &code);
+			if (size == 0)
+				return fail_syntax(scan, p, "bad escape sequence or unpaired surrogate");
+			if (code == 0)
+				return fail(scan, p, ERRCODE_UNTRANSLATABLE_CHARACTER,
+							"\\u0000 cannot be converted to text");
+			token->escaped = true;
+		}
+		else if (IS_HIGHBIT_SET(c))
+		{
+			size = c >= 0xF0 ? 4 : c >= 0xE0 ? 3 : 2;
+			if (size > scan->end - p || !pg_utf8_islegal((const unsigned char *) p, size))
+				return fail(scan, p, ERRCODE_CHARACTER_NOT_IN_REPERTOIRE, "bad UTF-8");
+		}
+		else
+			return fail_syntax(scan, p, "unescaped control character");
+
+		p = pulsar_json_skip_plain(p + size, scan->end, true);
+	}
+	scan->pos = p + 1;
+	return true;
+}
+
+static inline bool
+scan_string(PulsarJsonScan *scan, PulsarJsonToken *token)
+{
+	const char *p = pulsar_json_skip_plain(scan->pos + 1, scan->end, true);
+
+	token->kind = PULSAR_JSON_STRING;
+	token->escaped = false;
+	if (peek(scan, p) != '"')
+		return scan_string_rest(scan, p, token);
+	scan->pos = p + 1;
+	return true;
+}
+
+static inline bool
+scan_digits(PulsarJsonScan *scan)
+{
+	const char *p = scan->pos;
+
+	while (p < scan->end && *p >= '0' && *p <= '9')
+		p++;
+	if (p == scan->pos)
+		return fail_syntax(scan, p, "expected a digit");
+	scan->pos = p;
+	return true;
+}
+
+static inline bool
+take(PulsarJsonScan *scan, char c)
+{
+	if (peek(scan, scan->pos) != c)
+		return false;
+	scan->pos++;
+	return true;
+}
+
+static inline bool
+scan_number(PulsarJsonScan *scan)
+{
+	(void) take(scan, '-');
+	if (!take(scan, '0') && !scan_digits(scan))
+		return false;
+	if (take(scan, '.') && !scan_digits(scan))
+		return false;
+	if (!take(scan, 'e') && !take(scan, 'E'))
+		return true;
+	if (!take(scan, '+'))
+		(void) take(scan, '-');
+	return scan_digits(scan);
+}
+
+static inline bool
+scan_word(PulsarJsonScan *scan, const char *word)
+{
+	size_t size = strlen(word);
+
+	if (scan->end - scan->pos < (ptrdiff_t) size || memcmp(scan->pos, word, size) != 0)
+		return fail_syntax(scan, scan->pos, "expected a value");
+	scan->pos += size;
+	return true;
+}
+
+static inline bool
+scan_bracket(PulsarJsonScan *scan)
+{
+	if (++scan->depth > PULSAR_JSON_MAX_DEPTH)
+		return fail(scan, scan->pos, ERRCODE_INVALID_TEXT_REPRESENTATION,
+					"nested more than " CppAsString2(PULSAR_JSON_MAX_DEPTH) " levels deep");
+	scan->pos++;
+	scan->opened = true;
+	return true;
+}
+
+void
+pulsar_json_begin(PulsarJsonScan *scan, const char *body, int size, bool quiet)
+{
+	const int mark = sizeof(BYTE_ORDER_MARK) - 1;
+
+	*scan = (PulsarJsonScan){.start = body, .pos = body, .end = body + size, .quiet = quiet};
+	if (size >= mark && memcmp(body, BYTE_ORDER_MARK, mark) == 0)
+		scan->pos += mark;
+}
+
+/* Reads a scalar, or enters an array or object. */
+bool
+pulsar_json_value(PulsarJsonScan *scan, PulsarJsonToken *token)
+{
+	int c = skip_space(scan);
+	bool valid;
+
+	token->text = scan->pos;
+	if (c == '"')
+		valid = scan_string(scan, token);
+	else if ((c >= '0' && c <= '9') || c == '-')
+	{
+		token->kind = PULSAR_JSON_NUMBER;
+		valid = scan_number(scan);
+	}
+	else if (c == '{' || c == '[')
+	{
+		token->kind = c == '{' ? PULSAR_JSON_OBJECT : PULSAR_JSON_ARRAY;
+		valid = scan_bracket(scan);
+	}
+	else if (c == 't' || c == 'f')
+	{
+		token->kind = PULSAR_JSON_BOOL;
+		valid = c == 't' ? scan_word(scan, "true") : scan_word(scan, "false");
+	}
+	else
+	{
+		token->kind = PULSAR_JSON_NULL;
+		valid = scan_word(scan, "null");
+	}
+	token->size = (int) (scan->pos - token->text);
+	return valid;
+}
+
+static inline bool
+next_item(PulsarJsonScan *scan, char closer, const char *problem)
+{
+	bool first = scan->opened;
+
+	CHECK_FOR_INTERRUPTS();
+
+	scan->opened = false;
+	if (skip_space(scan) == closer)
+	{
+		scan->pos++;
+		scan->depth--;
+		return false;
+	}
+	return first || take(scan, ',') || fail_syntax(scan, scan->pos, problem);
+}
+
+bool
+pulsar_json_element(PulsarJsonScan *scan)
+{
+	return next_item(scan, ']', "expected \",\" or \"]\"");
+}
+
+bool
+pulsar_json_member(PulsarJsonScan *scan, PulsarJsonToken *name)
+{
+	if (!next_item(scan, '}', "expected \",\" or \"}\""))
+		return false;
+
+	if (skip_space(scan) != '"')
+		return fail_syntax(scan, scan->pos, "expected a field name");
+	name->text = scan->pos;
+	if (!scan_string(scan, name))
+		return false;
+	name->size = (int) (scan->pos - name->text);
+
+	(void) skip_space(scan);
+	return take(scan, ':') || fail_syntax(scan, scan->pos, "expected \":\"");
+}
+
+/* Validates the rest of the value that "token" begins, and widens the token to the whole of it. */
+bool
+pulsar_json_skip(PulsarJsonScan *scan, PulsarJsonToken *token)
+{
+	PulsarJsonToken item;
+
+	if (token->kind != PULSAR_JSON_ARRAY && token->kind != PULSAR_JSON_OBJECT)
+		return true;
+
+	check_stack_depth();
+	while (token->kind == PULSAR_JSON_ARRAY ? pulsar_json_element(scan)
+											: pulsar_json_member(scan, &item))
+		if (!pulsar_json_value(scan, &item) || !pulsar_json_skip(scan, &item))
+			return false;
+	token->size = (int) (scan->pos - token->text);
+	return !scan->failed;
+}
+
+/* Checks that only white space is left. */
+bool
+pulsar_json_end(PulsarJsonScan *scan)
+{
+	(void) skip_space(scan);
+	return scan->pos == scan->end || fail_syntax(scan, scan->pos, "expected the end of the input");
+}
+
+/* The slow path of pulsar_json_string.  No escape is shorter than what it stands for. */
+const char *
+pulsar_json_unescape(const PulsarJsonToken *token, int *size)
+{
+	const char *p = token->text + 1;
+	const char *end = token->text + token->size - 1;
+	unsigned char *result = palloc(token->size);
+	unsigned char *out = result;
+
+	while (p < end)
+	{
+		pg_wchar code = 0;
+
+		if (*p != '\\')
+		{
+			*out++ = *p++;
+			continue;
+		}
+		p += read_escape(p, end, &code);
+		unicode_to_utf8(code, out);
+		out += pg_utf_mblen(out);
+	}
+	*size = (int) (out - result);
+	return (const char *) result;
+}

@@ -1,0 +1,102 @@
+/*
+ * json_scan.h
+ *	  A validating pull scanner for JSON in UTF-8.
+ */
+#ifndef PULSAR_JSON_SCAN_H
+#define PULSAR_JSON_SCAN_H
+
+#include "port/pg_bitutils.h"
+
+/* The most objects and arrays that may be open at once */
+#define PULSAR_JSON_MAX_DEPTH 1000
+
+typedef enum PulsarJsonKind
+{
+	PULSAR_JSON_NULL,
+	PULSAR_JSON_BOOL,
+	PULSAR_JSON_NUMBER,
+	PULSAR_JSON_STRING,
+	PULSAR_JSON_ARRAY,
+	PULSAR_JSON_OBJECT
+} PulsarJsonKind;
+
+/* A scalar, or the opening bracket of an array or object. */
+typedef struct PulsarJsonToken
+{
+	PulsarJsonKind kind;
+	const char *text; /* points into the document, and includes a string's quotes */
+	int size;
+	bool escaped; /* a string with a backslash in it */
+} PulsarJsonToken;
+
+/* May be copied, to come back to a position. */
+typedef struct PulsarJsonScan
+{
+	const char *start;
+	const char *pos;
+	const char *end;
+	int depth;
+	bool opened; /* the last token was an opening bracket */
+	bool quiet;
+	bool failed;
+} PulsarJsonScan;
+
+/*
+ * Bad input raises an error of class 22.  In a "quiet" scan it sets "failed" instead, and the
+ * function returns false.
+ */
+extern void pulsar_json_begin(PulsarJsonScan *scan, const char *body, int size, bool quiet);
+extern bool pulsar_json_value(PulsarJsonScan *scan, PulsarJsonToken *token);
+extern bool pulsar_json_skip(PulsarJsonScan *scan, PulsarJsonToken *token);
+extern bool pulsar_json_end(PulsarJsonScan *scan);
+
+/* These two return true if a value follows, and false once past the closing bracket. */
+extern bool pulsar_json_element(PulsarJsonScan *scan);
+extern bool pulsar_json_member(PulsarJsonScan *scan, PulsarJsonToken *name);
+
+extern const char *pulsar_json_unescape(const PulsarJsonToken *token, int *size);
+
+/* The UTF-8 that a string token stands for.  It may point into the document. */
+static inline const char *
+pulsar_json_string(const PulsarJsonToken *token, int *size)
+{
+	if (token->escaped)
+		return pulsar_json_unescape(token, size);
+	*size = token->size - 2;
+	return token->text + 1;
+}
+
+/*
+ * Finds the first quote, backslash or control character, or if "ascii_only" the first byte with
+ * its high bit set.  Returns "end" if there is none.
+ */
+static inline const char *
+pulsar_json_skip_plain(const char *p, const char *end, bool ascii_only)
+{
+	const uint64 ones = UINT64CONST(0x0101010101010101);
+
+	for (; end - p >= (ptrdiff_t) sizeof(uint64); p += sizeof(uint64))
+	{
+		uint64 word;
+		uint64 hits;
+
+		/* Subtracting n sets the high bit of a byte below n.  Borrows spoil only higher bytes. */
+		memcpy(&word, p, sizeof(word));
+		hits = (word - ones * ' ') | ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones);
+		hits = (ascii_only ? hits | word : hits & ~word) & ones * HIGHBIT;
+		if (hits != 0)
+		{
+#ifdef WORDS_BIGENDIAN
+			break;
+#else
+			return p + pg_rightmost_one_pos64(hits) / BITS_PER_BYTE;
+#endif
+		}
+	}
+	while (p < end && (unsigned char) *p >= ' ' && *p != '"' && *p != '\\' &&
+		   !(ascii_only && IS_HIGHBIT_SET(*p)))
+		p++;
+	return p;
+}
+
+#endif

@@ -1,0 +1,89 @@
+/*
+ * utf8.c
+ *	  Conversion between the UTF-8 of message bodies and the server's encoding.
+ *
+ * A SQL_ASCII database is taken to hold UTF-8, which is checked on the way out.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "format/format.h"
+#include "format/utf8.h"
+
+static bool
+is_ascii(const char *bytes, int size)
+{
+	for (int i = 0; i < size; i++)
+		if (IS_HIGHBIT_SET(bytes[i]))
+			return false;
+	return true;
+}
+
+/* Converts what follows offset "start" of "out" from the server's encoding. */
+void
+pulsar_tail_to_utf8(StringInfo out, int start)
+{
+	const char *tail = out->data + start;
+	char *converted;
+
+	if (GetDatabaseEncoding() == PG_UTF8 || is_ascii(tail, out->len - start))
+		return;
+
+	converted = pg_server_to_any(tail, out->len - start, PG_UTF8);
+	if (converted != tail)
+	{
+		out->len = start;
+		appendStringInfoString(out, converted);
+		pfree(converted);
+	}
+}
+
+static char *
+convert_quietly(const char *bytes, int size)
+{
+	Oid function = FindDefaultConversionProc(PG_UTF8, GetDatabaseEncoding());
+	int capacity;
+	char *result;
+
+	if (!OidIsValid(function) || size >= MaxAllocSize / MAX_CONVERSION_GROWTH)
+		return NULL;
+
+	capacity = size * MAX_CONVERSION_GROWTH + 1;
+	result = palloc(capacity);
+	if (pg_do_encoding_conversion_buf(function, PG_UTF8, GetDatabaseEncoding(),
+									  (unsigned char *) bytes, size, (unsigned char *) result,
+									  capacity, true) != size)
+		return NULL;
+	return result;
+}
+
+/*
+ * Converts valid UTF-8 to the server's encoding, and updates "size".  The result may be "bytes"
+ * itself.  A character with no equivalent raises an error, or if "quiet" gives NULL.
+ */
+const char *
+pulsar_from_utf8(const char *bytes, int *size, bool quiet)
+{
+	int encoding = GetDatabaseEncoding();
+	const char *result;
+
+	if (encoding == PG_UTF8 || encoding == PG_SQL_ASCII || is_ascii(bytes, *size))
+		return bytes;
+
+	result = quiet ? convert_quietly(bytes, *size) : pg_any_to_server(bytes, *size, PG_UTF8);
+	if (result != NULL)
+		*size = (int) strlen(result);
+	return result;
+}
+
+text *
+pulsar_decode_text(const char *bytes, int size)
+{
+	(void) pg_verify_mbstr(PG_UTF8, bytes, size, false);
+	bytes = pulsar_from_utf8(bytes, &size, false);
+	return cstring_to_text_with_len(bytes, size);
+}
