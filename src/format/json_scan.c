@@ -3,7 +3,7 @@
  *	  A validating pull scanner for JSON in UTF-8.
  *
  * It accepts the grammar that jsonb_in does, so \u0000 and lone surrogates are errors.  We do not
- * use PostgreSQL's lexer because it takes twice as long, wants the whole document in the server's
+ * use PostgreSQL's lexer because it is much slower, wants the whole document in the server's
  * encoding, and copies every string or none.
  */
 #include "postgres.h"
