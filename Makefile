@@ -5,20 +5,56 @@ MODULE_big = pulsar
 PROTO = src/wire/pulsar.pb-c
 SOURCES = $(filter-out $(PROTO).c,$(wildcard src/*.c src/*/*.c))
 OBJS = $(SOURCES:.c=.o) $(PROTO).o
-EXTRA_CLEAN = $(PROTO).c $(PROTO).h
+EXTRA_CLEAN = $(PROTO).c $(PROTO).h $(OBJS:.o=.d) build
 
 PG_CPPFLAGS = -Isrc
 PG_CFLAGS = -pthread -Wextra -Wno-unused-parameter -Wno-sign-compare
-SHLIB_LINK = -lprotobuf-c -llz4 -lzstd -lz -lsnappy -lcurl -pthread -Wl,-Bsymbolic-functions
+WIRE_LIBS = -lprotobuf-c -llz4 -lzstd -lz -lsnappy
+SHLIB_LINK = $(WIRE_LIBS) -lssl -lcrypto -lcurl -pthread -Wl,-Bsymbolic-functions
+
+# "make installcheck" runs on the embedded engine, so it leaves out what needs a broker.
+test_names = $(filter-out cluster_%,$(sort $(basename $(notdir $(wildcard $1)))))
+DATABASE_OPTS = --load-extension=pulsar --encoding=UTF8 --no-locale
+REGRESS = $(call test_names,sql/*.sql)
+REGRESS_OPTS = $(DATABASE_OPTS)
+ISOLATION = $(call test_names,test/isolation/specs/*.spec)
+ISOLATION_OPTS = $(DATABASE_OPTS) --inputdir=test/isolation
 
 # Nothing here gains from being inlined into queries, and bitcode would need clang.
 override with_llvm = no
 
 PG_CONFIG ?= pg_config
-PGXS := $(shell $(PG_CONFIG) --pgxs)
+export PG_CONFIG
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
+
+ifeq ($(PGXS),)
+all install uninstall installcheck clean:
+	$(error "$(PG_CONFIG)" leads to no PGXS: set PG_CONFIG, or run "scripts/install-packages build")
+else
 include $(PGXS)
 
 $(PROTO).c $(PROTO).h &: src/wire/pulsar.proto
 	protoc-c --proto_path=src --c_out=src $<
 
-$(OBJS): $(PROTO).h $(wildcard src/*.h src/*/*.h)
+# Renewed when PG_CONFIG names another installation, so that everything is compiled again.
+SERVER_STAMP = build/server$(subst /,-,$(includedir_server)).stamp
+$(SERVER_STAMP):
+	@$(MKDIR_P) build && rm -f build/server*.stamp && touch $@
+
+include test/unit/unit.mk
+
+$(OBJS) $(UNIT_OBJS): override CFLAGS += -MMD -MP
+$(OBJS) $(UNIT_OBJS): $(SERVER_STAMP) | $(PROTO).h
+-include $(wildcard $(OBJS:.o=.d) $(UNIT_OBJS:.o=.d))
+
+# Tells the scripts a variable's value.
+print-%:
+	@echo $($*)
+endif
+
+# These install the packages that they need, and use a private server.  See docs/testing.md.
+.PHONY: demo demo-broker test lint bench
+demo test lint bench:
+	@scripts/$@ $(ARGS)
+demo-broker:
+	@scripts/demo --broker
