@@ -1,0 +1,1 @@
+"""Servers, brokers and witnesses, for the tests and the benchmarks."""

@@ -1,0 +1,83 @@
+"""A database with the extension, and shorthand for the SQL that most tests need."""
+
+import json
+import uuid
+from typing import Self
+
+from kit.cluster import Cluster
+from kit.polling import poll
+from kit.session import Session
+
+
+class Database(Session):
+    """Is itself a session; session() gives more."""
+
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        super().__init__(cluster.dsn(name))
+        self.cluster = cluster
+        self.name = name
+        self._others: list[Session] = []
+        cluster.adopt(self)
+
+    @classmethod
+    def create(cls, cluster: Cluster, extension: bool = True, template: str = "template0") -> Self:
+        database = cls(cluster, f"db_{uuid.uuid4().hex[:8]}")
+        cluster.admin.sql(f"CREATE DATABASE {database.name} TEMPLATE {template}")
+        if extension:
+            database.sql("CREATE EXTENSION pulsar")
+        return database
+
+    def session(self) -> Session:
+        self._others.append(self.cluster.adopt(Session(self.dsn)))
+        return self._others[-1]
+
+    def drop(self) -> None:
+        for session in self, *self._others:
+            session.close()
+        self.cluster.admin.close()  # in case a test has changed its settings
+        prepared = "SELECT gid FROM pg_prepared_xacts WHERE database = %s"
+        for gid in self.cluster.admin.column(prepared, self.name):
+            self.sql("ROLLBACK PREPARED %s", gid)
+        self.close()
+        self.cluster.admin.sql(f"DROP DATABASE IF EXISTS {self.name} (FORCE)")
+
+    def restore_into(self, target: "Database", jobs: int = 1) -> None:
+        """Dumps this database, and restores it into one made without the extension."""
+        dump = self.cluster.directory.parent / f"{self.name}-{target.name}.dump"
+        self.cluster.client("pg_dump", "-Fc", "-f", dump, self.dsn)
+        target.cluster.client("pg_restore", "--exit-on-error", "-j", jobs, "-d", target.dsn, dump)
+
+    def connect(self, url: str, admin_url: str | None = None, **options: str) -> None:
+        """Calls pulsar.connect."""
+        encoded = json.dumps(options) if options else None
+        self.sql("SELECT pulsar.connect(%s, %s, %s)", url, admin_url, encoded)
+
+    def create_topic(self, topic: str, partitions: int = 0, subscription: str = "s") -> None:
+        """The subscription keeps the messages, whatever the retention."""
+        self.sql("SELECT pulsar.create_topic(%s, partitions => %s)", topic, partitions)
+        self.sql("SELECT pulsar.create_subscription(%s, %s)", topic, subscription)
+
+    def foreign_table(self, name: str, columns: str, **options: str) -> None:
+        listed = ", ".join(f"{option} %s" for option in options)
+        self.sql(
+            f"CREATE FOREIGN TABLE {name} ({columns}) SERVER pulsar OPTIONS ({listed})",
+            *options.values(),
+        )
+
+    def flush(self) -> None:
+        self.sql("SELECT pulsar.flush('90 s')")
+
+    def worker(self) -> int | None:
+        """Returns the worker's pid, if it is running. Asking does not start it."""
+        pid: int | None = self.cluster.admin.value(
+            "SELECT max(pid) FROM pg_stat_activity"
+            " WHERE backend_type = 'pulsar worker' AND datname = %s",
+            self.name,
+        )
+        return pid
+
+    def kill_worker(self) -> None:
+        """Waits for there to be a worker, terminates it, and waits until it is gone."""
+        pid = poll(self.worker)
+        self.cluster.admin.sql("SELECT pg_terminate_backend(%s)", pid)
+        poll(lambda: self.worker() != pid)

@@ -1,0 +1,106 @@
+"""A TCP proxy on loopback that misbehaves on request.
+
+A standalone broker answers lookups with proxy_through_service_url, so a client that is given the
+proxy's URL sends everything through it.
+"""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Literal
+
+from kit.host import free_ports
+
+Direction = Literal["requests", "replies"]
+
+
+class Proxy:
+    """Holding and delay apply to present and future connections."""
+
+    def __init__(self, target_port: int) -> None:
+        self.port = free_ports()
+        self.url = f"pulsar://127.0.0.1:{self.port}"
+        self.delay = 0.0  # seconds before each piece is passed on
+        self.accepted = 0
+        self._target_port = target_port
+        self._listener: socket.socket | None = None
+        self._sockets: set[socket.socket] = set()
+        self._held: set[Direction] = set()
+        self._waiting: list[Direction] = []
+        self._changed = threading.Condition()
+
+    def open(self) -> None:
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
+
+    def close(self) -> None:
+        """Cuts the connections, and refuses new ones until open()."""
+        with self._changed:
+            if self._listener:
+                self._listener.shutdown(socket.SHUT_RDWR)
+                self._listener = None
+            self.cut()
+
+    def cut(self) -> None:
+        """Ends the connections. What was held back is lost."""
+        with self._changed:
+            for each in self._sockets:
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
+            self._sockets.clear()
+            self._changed.notify_all()
+
+    def hold(self, *directions: Direction) -> None:
+        """Holds back these directions, and lets the other flow."""
+        with self._changed:
+            self._held = set(directions)
+            self._changed.notify_all()
+
+    def stall(self) -> None:
+        self.hold("requests", "replies")
+
+    def release(self) -> None:
+        self.hold()
+
+    def is_holding(self, direction: Direction) -> bool:
+        """Whether any bytes are waiting to go that way."""
+        return direction in self._waiting
+
+    def _accept(self, listener: socket.socket) -> None:
+        with listener, suppress(OSError):
+            while True:
+                client, _ = listener.accept()
+                threading.Thread(target=self._serve, args=[listener, client], daemon=True).start()
+
+    def _serve(self, listener: socket.socket, client: socket.socket) -> None:
+        target = ("127.0.0.1", self._target_port)
+        with client, suppress(OSError), socket.create_connection(target) as server:
+            with self._changed:
+                if listener is not self._listener:
+                    return
+                self._sockets |= {client, server}
+                self.accepted += 1
+            replies = threading.Thread(
+                target=self._pump, args=[server, client, "replies"], daemon=True
+            )
+            replies.start()
+            self._pump(client, server, "requests")
+            replies.join()
+            with self._changed:
+                self._sockets -= {client, server}
+
+    def _pump(self, source: socket.socket, sink: socket.socket, direction: Direction) -> None:
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(1 << 18):
+                time.sleep(self.delay)
+                with self._changed:
+                    self._waiting.append(direction)
+                    self._changed.wait_for(
+                        lambda: direction not in self._held or sink not in self._sockets
+                    )
+                    self._waiting.remove(direction)
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
