@@ -1,0 +1,31 @@
+"""Fixtures that system tests have in common."""
+
+import pytest
+
+
+@pytest.fixture
+def proxied_db(broker, proxy, db):
+    """`db`, whose binary protocol goes through `proxy`, and which gives up on it quickly."""
+    db.connect(proxy.url, broker.admin_url, connect_timeout="2 s", request_timeout="3 s")
+    return db
+
+
+@pytest.fixture
+def stored(request, engine, engine_db):
+    """stored(topic) waits for the outbox, then gives each (key, text) in its partition's order.
+
+    On a broker the witness is the official client, so that our reader cannot hide a fault.
+    """
+
+    def stored(topic):
+        engine_db.flush()
+        if engine == "broker":
+            messages = request.getfixturevalue("outside").read(topic)
+            return [(m.partition_key() or None, m.data().decode()) for m in messages]
+        columns = "_key text, _payload text, _partition int, _position numeric"
+        engine_db.foreign_table("witness", columns, topic=topic, format="text")
+        rows = engine_db.sql("SELECT _key, _payload FROM witness ORDER BY _partition, _position")
+        engine_db.sql("DROP FOREIGN TABLE witness")
+        return rows
+
+    return stored

@@ -1,0 +1,84 @@
+"""Reads are complete, and the broker hears of consuming only after its commit."""
+
+import psycopg
+import pytest
+
+from kit.polling import poll
+
+
+def test_select_sees_each_commit_at_once(engine_db, topic):
+    engine_db.create_topic(topic, partitions=2)
+    engine_db.foreign_table("log", "n int", topic=topic)
+    engine_db.foreign_table("backlog", "n int", topic=topic, subscription="s")
+    reader = engine_db.session()
+    for count in range(1, 11):
+        engine_db.sql("INSERT INTO log VALUES (%s)", count)
+        assert reader.value(f"SELECT count(*) FROM {['log', 'backlog'][count % 2]}") == count
+
+
+def test_consume_sees_each_commit_at_once(engine_db, topic):
+    engine_db.create_topic(topic, partitions=2)
+    engine_db.foreign_table("log", "n int", topic=topic)
+    engine_db.foreign_table("backlog", "n int", topic=topic, subscription="s")
+    consumer = engine_db.session()
+    for n in range(20):
+        engine_db.sql("INSERT INTO log VALUES (%s)", n)
+        assert consumer.column("SELECT n FROM pulsar.consume(NULL::backlog)") == [n]
+
+
+def test_slow_broker_gives_the_whole_count(proxy, proxied_db, topic):
+    proxied_db.create_topic(topic)
+    proxied_db.foreign_table("log", "n int", topic=topic)
+    proxy.delay = 0.1
+    proxied_db.sql("INSERT INTO log SELECT generate_series(1, 5000)")
+    assert proxied_db.value("SELECT count(*) FROM log") == 5000
+
+
+@pytest.mark.parametrize("fault", ["stall", "cut"])
+def test_fault_in_mid_scan_never_shortens_it(proxy, proxied_db, topic, fault):
+    """The topic is too large to have arrived by the time the first row is returned."""
+    db, count = proxied_db, 100_000
+    db.create_topic(topic)
+    db.foreign_table("log", "n int, padding text", topic=topic)
+    db.sql(
+        "INSERT INTO log SELECT n, repeat(md5(n::text), 10) FROM generate_series(1, %s) n", count
+    )
+    db.flush()
+
+    assert db.value("BEGIN; DECLARE scan CURSOR FOR SELECT n FROM log; FETCH scan") == 1
+    getattr(proxy, fault)()
+    try:
+        rest = db.column("FETCH ALL scan")
+    except psycopg.errors.ConnectionFailure:
+        return
+    assert rest == list(range(2, count + 1))
+
+
+@pytest.mark.parametrize(
+    "take",
+    ["SELECT n FROM pulsar.consume(NULL::backlog)", "DELETE FROM backlog RETURNING n"],
+    ids=["consume", "delete"],
+)
+def test_brokers_backlog_follows_commits(broker, broker_db, outside, topic, take):
+    db, numbers = broker_db, list(range(10))
+    broker.create_topic(topic)
+    outside.produce(topic, ({"content": b'{"n": %d}' % n} for n in numbers))
+    db.foreign_table("backlog", "n int", topic=topic, subscription="s")
+
+    def let_the_worker_run():
+        """An early acknowledgement would have reached the broker before this message does."""
+        other.sql("SELECT pulsar.publish(%s, 'x')", f"{topic}-aside")
+        other.sql("SELECT pulsar.flush()")
+
+    other = db.session()
+    assert db.column(f"BEGIN; {take}") == numbers
+    let_the_worker_run()
+    assert broker.backlog(topic) == len(numbers)
+
+    db.sql("ROLLBACK")
+    let_the_worker_run()
+    assert broker.backlog(topic) == len(numbers)
+
+    assert db.column(take) == numbers
+    poll(lambda: broker.backlog(topic) == 0)
+    assert db.column("TABLE backlog") == []

@@ -1,0 +1,102 @@
+"""A message is published if and only if its transaction commits, and in commit order."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from kit.polling import poll
+
+
+def publish(session, topic, text):
+    session.sql("SELECT pulsar.publish(%s, %s::text)", topic, text)
+
+
+def test_only_what_commits_is_published(engine_db, stored, topic):
+    db = engine_db
+    db.create_topic(topic)
+    db.sql(f"""
+        BEGIN; SELECT pulsar.publish('{topic}', 'rolled back'); ROLLBACK;
+
+        BEGIN;
+        SELECT pulsar.publish('{topic}', 'before the savepoint');
+        SAVEPOINT a; SELECT pulsar.publish('{topic}', 'rolled back to'); ROLLBACK TO a;
+        SAVEPOINT b; SELECT pulsar.publish('{topic}', 'released'); RELEASE b;
+        COMMIT;
+
+        BEGIN; SELECT pulsar.publish('{topic}', 'prepared, undone'); PREPARE TRANSACTION 'undone';
+        BEGIN; SELECT pulsar.publish('{topic}', 'prepared'); PREPARE TRANSACTION 'kept'""")
+    committed = [(None, "before the savepoint"), (None, "released")]
+    assert stored(topic) == committed
+
+    db.sql("ROLLBACK PREPARED 'undone'")
+    db.sql("COMMIT PREPARED 'kept'")
+    assert stored(topic) == [*committed, (None, "prepared")]
+
+
+def test_commit_prepared_is_shipped_unasked(broker, broker_db, topic):
+    broker_db.create_topic(topic)
+    broker_db.sql(f"BEGIN; SELECT pulsar.publish('{topic}', 'x'); PREPARE TRANSACTION 'p'")
+    broker_db.close()
+    broker_db.sql("COMMIT PREPARED 'p'")
+    assert poll(lambda: broker.received(topic)) == 1
+
+
+def test_large_savepoint_rolls_back_alone(engine_db, stored, topic):
+    """Several megabytes leave the backend's buffer before the savepoint's fate is known."""
+    engine_db.create_topic(topic)
+    engine_db.sql(f"""
+        BEGIN;
+        SELECT pulsar.publish('{topic}', 'before');
+        SAVEPOINT a;
+        SELECT pulsar.publish('{topic}', repeat('x', 1000)) FROM generate_series(1, 5000);
+        ROLLBACK TO a;
+        SELECT pulsar.publish('{topic}', 'after');
+        COMMIT""")
+    assert stored(topic) == [(None, "before"), (None, "after")]
+
+
+def test_late_commit_is_not_passed_over(engine_db, stored, topic):
+    """The slow transaction is large, so that it has written to the outbox before the quick one."""
+    engine_db.create_topic(topic)
+    slow = engine_db.session()
+    slow.sql("BEGIN")
+    slow.sql(
+        "SELECT pulsar.publish(%s, lpad(n::text, 1000)) FROM generate_series(1, 3000) n", topic
+    )
+    publish(engine_db, topic, "quick")
+    assert stored(topic) == [(None, "quick")]
+
+    slow.sql("COMMIT")
+    assert [text.strip() for _, text in stored(topic)] == ["quick", *map(str, range(1, 3001))]
+
+
+def test_updates_of_a_row_arrive_in_commit_order(engine_db, stored, topic):
+    writers, updates = 4, 250
+    engine_db.create_topic(topic, partitions=2)
+    engine_db.sql(f"""
+        CREATE TABLE counter (id int PRIMARY KEY, n int);
+        INSERT INTO counter VALUES (1, 0);
+        CREATE TRIGGER publish AFTER UPDATE ON counter
+          FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row('{topic}')""")
+
+    def count(session):
+        for _ in range(updates):
+            session.sql("UPDATE counter SET n = n + 1")
+
+    with ThreadPoolExecutor(writers) as pool:
+        list(pool.map(count, [engine_db.session() for _ in range(writers)]))
+
+    arrived = [json.loads(text)["n"] for _, text in stored(topic)]
+    assert arrived == list(range(1, writers * updates + 1))
+
+
+def test_commit_while_the_broker_is_stopped(broker, broker_db, outside, topic):
+    broker_db.create_topic(topic)
+    publish(broker_db, topic, "before")
+    broker_db.flush()
+    broker.stop()
+    publish(broker_db, topic, "meanwhile")
+    broker.start()
+
+    poll(lambda: broker.received(topic))
+    broker_db.flush()
+    assert [message.data() for message in outside.read(topic)] == [b"before", b"meanwhile"]
