@@ -1,0 +1,136 @@
+"""From PostgreSQL to a broker, until the last message is stored."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import workload
+from case import OURS, Case, Group
+from kit.polling import poll
+from trial import HANG, Trial, expect, finish, timed
+
+CLIENTS = 8
+
+OUTBOX = """
+    CREATE TABLE outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+                         key text, payload text)"""
+ROW_TRIGGER = """
+    CREATE FUNCTION to_outbox() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+      INSERT INTO outbox (key, payload) VALUES (NEW.customer_id, row_to_json(NEW));
+      RETURN NULL;
+    END $$;
+    CREATE TRIGGER to_outbox AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION to_outbox()"""
+STATEMENT_TRIGGER = """
+    CREATE FUNCTION to_outbox() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+      INSERT INTO outbox (key, payload) SELECT customer_id, row_to_json(r) FROM new_rows r;
+      RETURN NULL;
+    END $$;
+    CREATE TRIGGER to_outbox AFTER INSERT ON orders REFERENCING NEW TABLE AS new_rows
+      EXECUTE FUNCTION to_outbox()"""
+
+# A carrier sets about publishing so many new orders, and returns how to wait until they are stored.
+Wait = Callable[[], object]
+Carrier = Callable[[Trial, int], Wait]
+
+
+def flush(trial: Trial) -> None:
+    trial.db.sql("SELECT pulsar.flush(%s)", f"{HANG} s")
+
+
+def by_publish_row(trial: Trial, count: int) -> Wait:
+    trial.use_broker()
+    trial.db.sql(f"""CREATE TRIGGER to_pulsar AFTER INSERT ON orders FOR EACH ROW
+                     EXECUTE FUNCTION pulsar.publish_row('{trial.topic}', 'key=customer_id')""")
+    return partial(flush, trial)
+
+
+def by_relay(trigger: str, trial: Trial, count: int) -> Wait:
+    trial.db.sql(f"{OUTBOX}; {trigger}")
+    return partial(finish, trial.glue("relay", trial.db.dsn, count))
+
+
+def by_debezium(trial: Trial, count: int) -> Wait:
+    rig, home = trial.rig, os.environ.get("JAVA_HOME")
+    java = Path(home, "bin/java") if home else "java"
+    classpath = f"{rig.peers['debezium']}:{rig.peers['debezium']}/jars/*"
+    arguments = [rig.broker.url, trial.topic, rig.cluster.port, trial.db.name, count]
+    engine = trial.spawn(java, "-Xmx2g", "-cp", classpath, "Cdc", *arguments, quiet=True)
+    poll(trial.is_replicating, timeout=120)
+    time.sleep(3)  # the rest of its start-up is not held against it
+    return partial(finish, engine)
+
+
+def carry(carrier: Carrier | None, trial: Trial, count: int, write: Wait) -> float:
+    seconds = timed(write, carrier(trial, count)) if carrier else timed(write)
+    expect("orders", trial.db.value("SELECT count(*) FROM orders"), count)
+    if carrier:
+        trial.expect_stored(count)
+    return seconds
+
+
+def bulk(carrier: Carrier | None, trial: Trial) -> float:
+    return carry(carrier, trial, trial.n, lambda: trial.db.sql(workload.insert("orders", trial.n)))
+
+
+def small(carrier: Carrier | None, trial: Trial) -> float:
+    each = max(1, trial.n // 10 // CLIENTS)
+
+    def write() -> None:
+        finish(trial.pgbench(workload.INSERT_ONE, "-c", CLIENTS, "-t", each))
+
+    return carry(carrier, trial, each * CLIENTS, write)
+
+
+def produce_by_client(trial: Trial) -> float:
+    seconds = float(finish(trial.glue("produce", trial.rig.files / "messages", trial.n)))
+    trial.expect_stored(trial.n)
+    return seconds
+
+
+def produce_by_publish(trial: Trial) -> float:
+    trial.use_broker()
+    publish = f"SELECT count(pulsar.publish('{trial.topic}', payload, key)) FROM messages"
+    seconds = timed(lambda: trial.db.sql(publish), partial(flush, trial))
+    trial.expect_stored(trial.n)
+    return seconds
+
+
+by_row_relay = partial(by_relay, ROW_TRIGGER)
+by_statement_relay = partial(by_relay, STATEMENT_TRIGGER)
+
+GROUPS = [
+    Group(
+        "bulk",
+        "one INSERT of n rows, until they are stored",
+        [
+            Case("floor: nothing published", partial(bulk, None)),
+            Case("row trigger, outbox and relay", partial(bulk, by_row_relay), ("glue",)),
+            Case(
+                "statement trigger, outbox and relay", partial(bulk, by_statement_relay), ("glue",)
+            ),
+            Case("Debezium", partial(bulk, by_debezium), ("debezium",)),
+            Case(OURS, partial(bulk, by_publish_row)),
+        ],
+        speedup=(2, "relay"),
+    ),
+    Group(
+        "small",
+        f"n/10 one-row transactions from {CLIENTS} clients, until they are stored",
+        [
+            Case("floor: nothing published", partial(small, None)),
+            Case("row trigger, outbox and relay", partial(small, by_row_relay), ("glue",)),
+            Case("Debezium", partial(small, by_debezium), ("debezium",)),
+            Case(OURS, partial(small, by_publish_row)),
+        ],
+    ),
+    Group(
+        "produce",
+        "n ready-made messages, until they are stored",
+        [
+            Case("C++ client, from memory", produce_by_client, ("glue",)),
+            Case(OURS, produce_by_publish),
+        ],
+    ),
+]

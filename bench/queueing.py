@@ -1,0 +1,99 @@
+"""A queue inside the database, with no broker."""
+
+from case import OURS, Case, Group
+from publishing import flush
+from trial import Trial, expect, timed
+
+BATCH = 1000
+
+
+def drain(trial: Trial, take: str) -> float:
+    """Times `take`, a transaction that returns how many payloads it took, until it has had n."""
+
+    def take_all() -> None:
+        total = 0
+        while total < trial.n and (taken := trial.db.value(take)):
+            total += taken
+        expect("messages taken", total, trial.n)
+
+    trial.db.sql("VACUUM ANALYZE")
+    seconds = timed(take_all)
+    expect("messages left", trial.db.value(take), 0)
+    return seconds
+
+
+def pgmq_in(trial: Trial) -> float:
+    trial.db.sql((trial.rig.peers["pgmq"] / "pgmq/sql/pgmq.sql").read_text())
+    trial.db.sql("SELECT pgmq.create('q')")
+    send = f"""SELECT count(*) FROM (SELECT pgmq.send_batch('q', array_agg(to_jsonb(s)))
+                                     FROM source s GROUP BY id / {BATCH}) sent"""
+    return timed(lambda: expect("messages sent", trial.db.value(send), trial.n))
+
+
+def pgmq_out(trial: Trial) -> float:
+    pgmq_in(trial)
+    return drain(trial, f"SELECT count(message) FROM pgmq.pop('q', {BATCH})")
+
+
+def pgq_in(trial: Trial) -> float:
+    trial.db.sql("CREATE EXTENSION pgq")
+    trial.db.sql("SELECT pgq.create_queue('q'), pgq.register_consumer('q', 'c')")
+    send = "SELECT count(pgq.insert_event('q', 'row', row_to_json(s)::text)) FROM source s"
+    return timed(lambda: expect("messages sent", trial.db.value(send), trial.n))
+
+
+def pgq_out(trial: Trial) -> float:
+    """PgQ's batch is all that came between two ticks, which here is everything."""
+    pgq_in(trial)
+    trial.db.sql("SELECT pgq.force_tick('q'), pgq.ticker('q')")
+    trial.db.sql("VACUUM ANALYZE")
+    batch = trial.db.value("SELECT pgq.next_batch('q', 'c')")
+    take = f"SELECT count(ev_data) FROM pgq.get_batch_events({batch})"
+    return timed(
+        lambda: expect("messages taken", trial.db.value(take), trial.n),
+        lambda: trial.db.sql(f"SELECT pgq.finish_batch({batch})"),
+    )
+
+
+def create_queue(trial: Trial) -> None:
+    """Makes the embedded topic "q", and the foreign table "backlog" over its subscription."""
+    trial.db.sql("CREATE EXTENSION pulsar")
+    trial.db.create_topic("q")
+    trial.db.foreign_table("backlog", "_payload text", topic="q", subscription="s")
+
+
+def embedded_in(trial: Trial) -> float:
+    create_queue(trial)
+    send = "SELECT count(pulsar.publish('q', s)) FROM source s"
+    seconds = timed(lambda: trial.db.sql(send), lambda: flush(trial))
+    expect("messages stored", trial.db.value("SELECT count(*) FROM backlog"), trial.n)
+    return seconds
+
+
+def embedded_out(trial: Trial) -> float:
+    embedded_in(trial)
+    return drain(trial, f"SELECT count(_payload) FROM pulsar.consume(NULL::backlog, {BATCH})")
+
+
+GROUPS = [
+    Group(
+        "queue-in",
+        "n rows into a queue, as JSON",
+        [
+            Case("pgmq send_batch", pgmq_in, ("pgmq",)),
+            Case("PgQ insert_event", pgq_in, ("pgq",)),
+            Case(OURS, embedded_in),
+        ],
+        speedup=(3, "pgmq"),
+    ),
+    Group(
+        "queue-out",
+        f"n payloads out of a queue, {BATCH:,} a transaction",
+        [
+            Case("pgmq pop", pgmq_out, ("pgmq",)),
+            Case("PgQ, in one batch", pgq_out, ("pgq",)),
+            Case(OURS, embedded_out),
+        ],
+        speedup=(5, "pgmq"),
+    ),
+]

@@ -1,0 +1,96 @@
+"""One run of one case, in a database and on a topic of its own."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+
+from kit.broker import rest_name
+from kit.database import Database
+from kit.polling import poll
+from rig import Rig
+
+Process = subprocess.Popen[str]
+
+HANG = 900  # seconds after which a program is taken to be stuck
+
+
+def timed(*steps: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    for step in steps:
+        step()
+    return time.perf_counter() - start
+
+
+def expect(what: str, found: int, wanted: int) -> None:
+    if found != wanted:
+        raise RuntimeError(f"{what}: {found}, where there should be {wanted}")
+
+
+def finish(process: Process) -> str:
+    """Waits for the process to succeed, and returns the rest of its output."""
+    output, _ = process.communicate(timeout=HANG)
+    expect(f"exit status of {process.args!r}", process.returncode, 0)
+    return output
+
+
+class Trial:
+    """Whatever it makes or starts ends with `stack`."""
+
+    def __init__(self, stack: ExitStack, rig: Rig) -> None:
+        self.rig = rig
+        self.n = rig.n
+        self.probes = max(100, min(2000, rig.n // 500))
+        self._stack = stack
+        self.db = Database.create(rig.cluster, extension=False, template=rig.template.name)
+        stack.callback(self._drop_database)
+        self.db.sql("CHECKPOINT")
+
+    @cached_property
+    def topic(self) -> str:
+        """Made on first use, with a subscription "s" that keeps what is published."""
+        name = self.db.name
+        self.rig.broker.create_topic(name)
+        self._stack.callback(self.rig.broker.rest, "DELETE", f"{rest_name(name)}?force=true")
+        return name
+
+    def use_broker(self) -> None:
+        """Creates the extension, and connects it to the broker."""
+        self.db.sql("CREATE EXTENSION pulsar")
+        self.db.connect(self.rig.broker.url, self.rig.broker.admin_url)
+
+    def expect_stored(self, count: int) -> None:
+        expect("messages stored", self.rig.broker.received(self.topic), count)
+
+    def spawn(self, *command: object, quiet: bool = False) -> Process:
+        errors = subprocess.DEVNULL if quiet else None
+        process = subprocess.Popen(
+            list(map(str, command)), text=True, stdout=subprocess.PIPE, stderr=errors
+        )
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def glue(self, job: str, *arguments: object) -> Process:
+        """Starts a job of glue.cc on the topic. Relay and watch are ready on return."""
+        program = self.rig.peers["glue"] / "glue"
+        process = self.spawn(program, job, self.rig.broker.url, self.topic, *arguments)
+        assert process.stdout
+        if job in ("relay", "watch") and process.stdout.readline() != "ready\n":
+            raise RuntimeError(f"glue {job} did not start")
+        return process
+
+    def pgbench(self, script: str, *options: object) -> Process:
+        file = self.rig.scratch / "pgbench.sql"
+        file.write_text(script)
+        program = self.rig.cluster.bindir / "pgbench"
+        return self.spawn(program, "-nMprepared", "-f", file, *options, self.db.dsn)
+
+    def is_replicating(self) -> bool:
+        return bool(self.rig.cluster.admin.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
+
+    def _drop_database(self) -> None:
+        poll(lambda: not self.is_replicating())
+        self.db.drop()
+        self.rig.cluster.log.check()
