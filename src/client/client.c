@@ -1,0 +1,111 @@
+/*
+ * client.c
+ *	  A client of one cluster.
+ */
+#include "postgres.h"
+
+#include "common/pg_prng.h"
+
+#include "client/handle.h"
+#include "client/http.h"
+
+#define FIRST_DELAY_MS 20
+#define MAX_DELAY_MS 1000
+#define MAX_LASTING_DELAY_MS 3000
+
+static void
+close_everything(void *arg)
+{
+	PulsarClient *client = arg;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &client->conns)
+		pulsar_conn_release(dlist_container(PulsarConn, node, iter.cur));
+	dlist_foreach(iter, &client->https)
+		pulsar_http_release(dlist_container(PulsarHttp, node, iter.cur));
+}
+
+PulsarClient *
+pulsar_client_create(const PulsarServer *server)
+{
+	PulsarClient *client = palloc0(sizeof(PulsarClient));
+	HASHCTL control = {.keysize = sizeof(int64),
+					   .entrysize = sizeof(PulsarHandleEntry),
+					   .hcxt = CurrentMemoryContext};
+
+	if (pulsar_parse_url(server->url, PULSAR_URL_BROKER, &client->url) ||
+		(server->admin_url &&
+		 pulsar_parse_url(server->admin_url, PULSAR_URL_ADMIN, &client->admin_url)))
+		elog(ERROR, "server \"%s\" has an unchecked URL", server->name);
+
+	client->context = CurrentMemoryContext;
+	client->server = server;
+	client->now = GetCurrentTimestamp();
+	client->wake_at = PULSAR_NEVER;
+	client->handles =
+		hash_create("pulsar handles", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	dlist_init(&client->conns);
+	dlist_init(&client->https);
+	client->closer = (MemoryContextCallback){.func = close_everything, .arg = client};
+	MemoryContextRegisterResetCallback(client->context, &client->closer);
+	return client;
+}
+
+void
+pulsar_client_run(PulsarClient *client)
+{
+	MemoryContext caller = MemoryContextSwitchTo(client->context);
+	dlist_mutable_iter iter;
+
+	client->now = GetCurrentTimestamp();
+	client->wake_at = PULSAR_NEVER;
+	dlist_foreach_modify(iter, &client->conns)
+		pulsar_conn_run(dlist_container(PulsarConn, node, iter.cur));
+	dlist_foreach_modify(iter, &client->https)
+		pulsar_http_run(dlist_container(PulsarHttp, node, iter.cur));
+	MemoryContextSwitchTo(caller);
+}
+
+void
+pulsar_client_watch(PulsarClient *client, PulsarWatch *watch)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &client->conns)
+		pulsar_conn_watch(dlist_container(PulsarConn, node, iter.cur), watch);
+	dlist_foreach(iter, &client->https)
+		pulsar_http_watch(dlist_container(PulsarHttp, node, iter.cur), watch);
+	watch->deadline = Min(watch->deadline, client->wake_at);
+}
+
+bool
+pulsar_client_due(PulsarClient *client, TimestampTz when)
+{
+	if (when <= client->now)
+		return true;
+	client->wake_at = Min(client->wake_at, when);
+	return false;
+}
+
+void
+pulsar_client_stir(PulsarClient *client)
+{
+	client->wake_at = 0;
+}
+
+void
+pulsar_watch_socket(PulsarWatch *watch, pgsocket socket, int events)
+{
+	watch->sockets = lappend_int(lappend_int(watch->sockets, socket), events);
+}
+
+void
+pulsar_back_off(PulsarBackoff *backoff, bool lasting)
+{
+	int64 delay = (int64) FIRST_DELAY_MS << Min(backoff->failures, 10);
+
+	delay = Min(delay, lasting ? MAX_LASTING_DELAY_MS : MAX_DELAY_MS);
+	delay -= (int64) pg_prng_uint64_range(&pg_global_prng_state, 0, delay / 4);
+	backoff->failures = Min(backoff->failures + 1, 1000);
+	backoff->until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay);
+}

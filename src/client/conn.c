@@ -1,0 +1,454 @@
+/*
+ * conn.c
+ *	  A connection to a broker: the handshake, keep-alive, and handing each frame to its owner.
+ */
+#include "postgres.h"
+
+#include "client/handle.h"
+
+#define CLIENT_VERSION "PostgreSQL-pulsar-1.0"
+#define PROTOCOL_VERSION 21
+
+#define KEEP_ALIVE_MS 30000
+#define MAX_MESSAGE_SIZE (128 * 1024 * 1024) /* whatever a broker claims */
+#define READ_SIZE (128 * 1024)
+#define READ_PER_RUN (2 * 1024 * 1024)
+#define CONGESTED_SIZE (1024 * 1024)
+#define IDLE_BUFFER_SIZE (4 * 1024 * 1024)
+
+static PulsarBytes
+unused_part(const PulsarBuffer *buffer)
+{
+	return pulsar_bytes(buffer->bytes.data + buffer->start, buffer->bytes.len - buffer->start);
+}
+
+/* Marks "size" bytes used, and reclaims their room once that is cheap. */
+static void
+use_up(PulsarBuffer *buffer, int size)
+{
+	StringInfo bytes = &buffer->bytes;
+	int left;
+
+	buffer->start += size;
+	left = bytes->len - buffer->start;
+	if (left > buffer->start)
+		return;
+	memmove(bytes->data, bytes->data + buffer->start, left);
+	bytes->len = left;
+	buffer->start = 0;
+	if (left == 0 && bytes->maxlen > IDLE_BUFFER_SIZE)
+	{
+		bytes->data = repalloc(bytes->data, IDLE_BUFFER_SIZE);
+		bytes->maxlen = IDLE_BUFFER_SIZE;
+	}
+}
+
+static bool
+same_text(const char *a, const char *b)
+{
+	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
+}
+
+PulsarConn *
+pulsar_conn_to(PulsarClient *client, const PulsarAddress *address, const char *proxy_to)
+{
+	Pulsar__Connect connect = PULSAR__CONNECT__INIT;
+	MemoryContext caller;
+	PulsarAddress copy;
+	PulsarConn *conn;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &client->conns)
+	{
+		conn = dlist_container(PulsarConn, node, iter.cur);
+		if (conn->state != PULSAR_CONN_FAILED &&
+			same_text(conn->sock.address.label, address->label) &&
+			same_text(conn->proxy_to, proxy_to))
+			return conn;
+	}
+
+	caller = MemoryContextSwitchTo(client->context);
+	copy = (PulsarAddress){pstrdup(address->host), address->port, pstrdup(address->label)};
+	conn = palloc0(sizeof(PulsarConn));
+	conn->client = client;
+	conn->proxy_to = proxy_to ? pstrdup(proxy_to) : NULL;
+	conn->heard_at = GetCurrentTimestamp();
+	initStringInfo(&conn->in.bytes);
+	initStringInfo(&conn->greeting.bytes);
+	initStringInfo(&conn->out.bytes);
+	dlist_init(&conn->requests);
+	dlist_init(&conn->handles);
+	MemoryContextSwitchTo(caller);
+
+	connect.client_version = CLIENT_VERSION;
+	connect.proxy_to = conn->proxy_to;
+	PULSAR_SET(connect, protocol_version, PROTOCOL_VERSION);
+	pulsar_frame_append(&conn->greeting.bytes, PULSAR__COMMAND__TYPE__CONNECT, &connect,
+						PULSAR_NO_BYTES);
+
+	dlist_push_tail(&client->conns, &conn->node);
+	pulsar_socket_open(&conn->sock, &copy, client->server->tcp_nodelay);
+	return conn;
+}
+
+PulsarConn *
+pulsar_conn_to_service(PulsarClient *client)
+{
+	return pulsar_conn_to(client, &client->url.addresses[client->service_host], NULL);
+}
+
+void
+pulsar_conn_release(PulsarConn *conn)
+{
+	pulsar_socket_close(&conn->sock);
+}
+
+static void
+free_conn(PulsarConn *conn)
+{
+	dlist_delete(&conn->node);
+	pfree(conn->sock.address.host);
+	pfree(conn->sock.address.label);
+	if (conn->proxy_to)
+		pfree(conn->proxy_to);
+	pfree(conn->in.bytes.data);
+	pfree(conn->greeting.bytes.data);
+	pfree(conn->out.bytes.data);
+	pfree(conn);
+}
+
+static void
+finish_request(PulsarRequest *request)
+{
+	dlist_delete(&request->node);
+	request->conn = NULL;
+}
+
+void
+pulsar_conn_fail(PulsarConn *conn, const PulsarError *error)
+{
+	PulsarClient *client = conn->client;
+
+	if (conn->state == PULSAR_CONN_FAILED)
+		return;
+	elog(DEBUG1, "pulsar: %s", error->text);
+	conn->state = PULSAR_CONN_FAILED;
+	pulsar_conn_release(conn);
+
+	while (!dlist_is_empty(&conn->requests))
+	{
+		PulsarRequest *request = dlist_head_element(PulsarRequest, node, &conn->requests);
+
+		request->error = *error;
+		finish_request(request);
+	}
+	while (!dlist_is_empty(&conn->handles))
+		pulsar_handle_fail(dlist_head_element(PulsarHandle, node, &conn->handles), error);
+
+	if (same_text(conn->sock.address.label, client->url.addresses[client->service_host].label))
+		client->service_host = (client->service_host + 1) % client->url.count;
+	pulsar_client_stir(client);
+}
+
+static void
+fail_because(PulsarConn *conn, int sqlstate, const char *what, const char *problem)
+{
+	PulsarError error;
+
+	pulsar_fail(&error, sqlstate, "%s %s: %s", what, conn->sock.address.label, problem);
+	pulsar_conn_fail(conn, &error);
+}
+
+void
+pulsar_conn_send(PulsarConn *conn, Pulsar__Command__Type type, const void *body, PulsarBytes entry)
+{
+	pulsar_frame_append(&conn->out.bytes, type, body, entry);
+}
+
+bool
+pulsar_conn_congested(const PulsarConn *conn)
+{
+	return unused_part(&conn->out).size > CONGESTED_SIZE;
+}
+
+void
+pulsar_request_send(PulsarRequest *request, PulsarConn *conn, Pulsar__Command__Type type,
+					const void *body, int64 *id, Pulsar__Command__Type expected)
+{
+	PulsarClient *client = conn->client;
+
+	pulsar_request_reset(request);
+	*id = ++client->next_id;
+	pulsar_conn_send(conn, type, body, PULSAR_NO_BYTES);
+	request->conn = conn;
+	request->id = *id;
+	request->expected = expected;
+	request->deadline =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), client->server->request_timeout);
+	dlist_push_tail(&conn->requests, &request->node);
+}
+
+void
+pulsar_request_reset(PulsarRequest *request)
+{
+	if (pulsar_request_open(request))
+		finish_request(request);
+	if (request->reply)
+		pulsar_command_free(request->reply);
+	request->reply = NULL;
+	pulsar_clear_error(&request->error);
+}
+
+/* Returns whether a request took ownership of "command". */
+static bool
+answer(PulsarConn *conn, int64 id, Pulsar__Command *command)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &conn->requests)
+	{
+		PulsarRequest *request = dlist_container(PulsarRequest, node, iter.cur);
+
+		if (request->id != id)
+			continue;
+		finish_request(request);
+		if (command->type == request->expected)
+			request->reply = command;
+		else if (command->type == PULSAR__COMMAND__TYPE__FAILURE)
+			pulsar_set_fault(&request->error, command->failure->fault, command->failure->text);
+		else
+			pulsar_fail(&request->error, ERRCODE_PROTOCOL_VIOLATION,
+						"the broker gave an answer of the wrong type");
+		return request->reply != NULL;
+	}
+	return false; /* abandoned */
+}
+
+static void
+finish_greeting(PulsarConn *conn, const Pulsar__Command *command)
+{
+	PulsarError error;
+
+	if (command->type == PULSAR__COMMAND__TYPE__CONNECTED)
+	{
+		int size = command->connected->max_message_size;
+
+		size = size > 0 ? Min(size, MAX_MESSAGE_SIZE) : PULSAR_DEFAULT_MAX_MESSAGE_SIZE;
+		conn->max_message_size = conn->client->max_message_size = size;
+		conn->state = PULSAR_CONN_READY;
+	}
+	else if (command->type == PULSAR__COMMAND__TYPE__FAILURE)
+	{
+		pulsar_set_fault(&error, command->failure->fault, command->failure->text);
+		pulsar_conn_fail(conn, &error);
+	}
+}
+
+/* Returns whether someone took ownership of "command". */
+static bool
+dispatch(PulsarConn *conn, Pulsar__Command *command, const PulsarFrame *frame)
+{
+	static const Pulsar__Empty empty = PULSAR__EMPTY__INIT;
+	int64 handle;
+
+	if (conn->state == PULSAR_CONN_GREETING)
+	{
+		finish_greeting(conn, command);
+		return false;
+	}
+
+	switch (command->type)
+	{
+		case PULSAR__COMMAND__TYPE__PING:
+			if (!pulsar_conn_congested(conn)) /* any output shows that we are alive */
+				pulsar_conn_send(conn, PULSAR__COMMAND__TYPE__PONG, &empty, PULSAR_NO_BYTES);
+			return false;
+
+		case PULSAR__COMMAND__TYPE__SUCCESS:
+			return answer(conn, command->success->request, command);
+		case PULSAR__COMMAND__TYPE__FAILURE:
+			return answer(conn, command->failure->request, command);
+		case PULSAR__COMMAND__TYPE__PARTITIONS_REPLY:
+			return answer(conn, command->partitions_reply->request, command);
+		case PULSAR__COMMAND__TYPE__LOOKUP_REPLY:
+			return answer(conn, command->lookup_reply->request, command);
+		case PULSAR__COMMAND__TYPE__PRODUCER_REPLY:
+			return answer(conn, command->producer_reply->request, command);
+		case PULSAR__COMMAND__TYPE__LAST_ID_REPLY:
+			return answer(conn, command->last_id_reply->request, command);
+		case PULSAR__COMMAND__TYPE__STATS_REPLY:
+			return answer(conn, command->stats_reply->request, command);
+
+		case PULSAR__COMMAND__TYPE__RECEIPT:
+			handle = command->receipt->handle;
+			break;
+		case PULSAR__COMMAND__TYPE__SEND_FAILURE:
+			handle = command->send_failure->handle;
+			break;
+		case PULSAR__COMMAND__TYPE__DELIVERY:
+			handle = command->delivery->handle;
+			break;
+		case PULSAR__COMMAND__TYPE__CLOSE_PRODUCER:
+			handle = command->close_producer->handle;
+			break;
+		case PULSAR__COMMAND__TYPE__CLOSE_CONSUMER:
+			handle = command->close_consumer->handle;
+			break;
+		case PULSAR__COMMAND__TYPE__MIGRATED:
+			handle = command->migrated->handle;
+			break;
+		default:
+			return false;
+	}
+	pulsar_handle_dispatch(conn, handle, command, frame);
+	return false;
+}
+
+static int
+max_frame_size(const PulsarConn *conn)
+{
+	if (conn->state != PULSAR_CONN_READY)
+		return PULSAR_FRAME_ALLOWANCE;
+
+	/* Entries that were stored before a limit was lowered are still delivered. */
+	return Max(conn->max_message_size, PULSAR_DEFAULT_MAX_MESSAGE_SIZE) +
+		   2 * PULSAR_FRAME_ALLOWANCE;
+}
+
+static void
+dispatch_frames(PulsarConn *conn)
+{
+	PulsarBytes all = unused_part(&conn->in);
+	PulsarBytes rest = all;
+	const char *problem = NULL;
+
+	while (conn->state != PULSAR_CONN_FAILED)
+	{
+		Pulsar__Command *command;
+		PulsarFrame frame;
+
+		problem = pulsar_frame_take(&rest, max_frame_size(conn), &frame);
+		if (problem || frame.command.data == NULL)
+			break;
+		if ((command = pulsar_command_unpack(frame.command)) == NULL)
+		{
+			problem = "a command is malformed";
+			break;
+		}
+		if (!dispatch(conn, command, &frame))
+			pulsar_command_free(command);
+	}
+
+	if (problem && conn->state == PULSAR_CONN_GREETING)
+		fail_because(conn, ERRCODE_CONNECTION_FAILURE, "could not connect to",
+					 "it does not speak Pulsar's binary protocol");
+	else if (problem)
+		fail_because(conn, ERRCODE_PROTOCOL_VIOLATION, "bad data from", problem);
+	use_up(&conn->in, all.size - rest.size);
+}
+
+/* Reads a bounded amount, so that our owner takes the entries before more pile up. */
+static void
+read_input(PulsarConn *conn)
+{
+	StringInfo in = &conn->in.bytes;
+
+	for (int total = 0; total < READ_PER_RUN && conn->state != PULSAR_CONN_FAILED;)
+	{
+		int size = pulsar_socket_read(&conn->sock, pulsar_reserve(in, READ_SIZE), READ_SIZE);
+
+		if (size == 0)
+			break;
+		in->len += size;
+		total += size;
+		if (conn->state == PULSAR_CONN_READY)
+			conn->heard_at = conn->client->now;
+		conn->pinged_at = 0;
+		dispatch_frames(conn);
+		if (size < READ_SIZE)
+			break;
+	}
+}
+
+static void
+check_timeouts(PulsarConn *conn)
+{
+	static const Pulsar__Empty empty = PULSAR__EMPTY__INIT;
+	PulsarClient *client = conn->client;
+	const PulsarServer *server = client->server;
+	TimestampTz deadline = PULSAR_NEVER;
+
+	if (conn->state != PULSAR_CONN_READY)
+	{
+		if (pulsar_client_due(client,
+							  TimestampTzPlusMilliseconds(conn->heard_at, server->connect_timeout)))
+			fail_because(conn, ERRCODE_CONNECTION_FAILURE, "could not connect to",
+						 "no answer within connect_timeout");
+		return;
+	}
+
+	if (conn->pinged_at == 0 &&
+		pulsar_client_due(client, TimestampTzPlusMilliseconds(conn->heard_at, KEEP_ALIVE_MS)))
+	{
+		pulsar_conn_send(conn, PULSAR__COMMAND__TYPE__PING, &empty, PULSAR_NO_BYTES);
+		conn->pinged_at = client->now;
+	}
+	if (conn->pinged_at != 0)
+		deadline = TimestampTzPlusMilliseconds(conn->pinged_at, server->request_timeout);
+
+	/* A request that times out on a live connection is one topic's trouble, not everyone's. */
+	while (!dlist_is_empty(&conn->requests))
+	{
+		PulsarRequest *request = dlist_head_element(PulsarRequest, node, &conn->requests);
+
+		if (!pulsar_client_due(client, request->deadline))
+			break;
+		if (TimestampTzPlusMilliseconds(conn->heard_at, server->request_timeout) <=
+			request->deadline)
+		{
+			deadline = request->deadline;
+			break;
+		}
+		pulsar_fail(&request->error, ERRCODE_CONNECTION_FAILURE,
+					"%s did not answer within request_timeout", conn->sock.address.label);
+		finish_request(request);
+		pulsar_client_stir(client);
+	}
+
+	if (pulsar_client_due(client, deadline))
+		fail_because(conn, ERRCODE_CONNECTION_FAILURE, "lost the connection to",
+					 "no answer within request_timeout");
+}
+
+void
+pulsar_conn_run(PulsarConn *conn)
+{
+	if (conn->state == PULSAR_CONN_GREETING || conn->state == PULSAR_CONN_READY)
+		read_input(conn);
+	if (pulsar_failed(&conn->sock.error))
+		pulsar_conn_fail(conn, &conn->sock.error);
+	if (conn->state == PULSAR_CONN_FAILED)
+		free_conn(conn);
+}
+
+void
+pulsar_conn_watch(PulsarConn *conn, PulsarWatch *watch)
+{
+	PulsarBuffer *out = conn->state == PULSAR_CONN_READY ? &conn->out : &conn->greeting;
+	bool congested = pulsar_conn_congested(conn);
+
+	if (conn->state == PULSAR_CONN_DIALING && pulsar_socket_connect(&conn->sock))
+		conn->state = PULSAR_CONN_GREETING;
+	if (conn->state != PULSAR_CONN_FAILED)
+		check_timeouts(conn);
+
+	if (conn->state != PULSAR_CONN_FAILED && conn->sock.connected && unused_part(out).size > 0)
+		use_up(out, pulsar_socket_write(&conn->sock, unused_part(out).data, unused_part(out).size));
+	if (congested && !pulsar_conn_congested(conn))
+		pulsar_client_stir(conn->client);
+
+	if (pulsar_failed(&conn->sock.error))
+		pulsar_conn_fail(conn, &conn->sock.error);
+	if (conn->state != PULSAR_CONN_FAILED)
+		pulsar_socket_watch(&conn->sock, unused_part(out).size > 0, watch);
+}

@@ -1,0 +1,261 @@
+/*
+ * consumer.c
+ *	  Receiving the entries of one partition.
+ *
+ * Permits count messages, but a broker reads up to one entry for each and lets the balance go
+ * negative.  So to bound memory we keep the balance at the number of entries that we have room for.
+ */
+#include "postgres.h"
+
+#include "common/pg_prng.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "client/consumer.h"
+
+#define SUBSCRIPTION_EXCLUSIVE 0
+#define MAX_PERMITS 5000
+#define IDS_PER_ACK 1000
+
+/* What an entry costs us beyond its bytes. */
+#define ENTRY_OVERHEAD 128
+
+static void
+attach(PulsarHandle *handle)
+{
+	const PulsarConsumerOptions *options = &((PulsarConsumer *) handle)->options;
+	Pulsar__Subscribe command = PULSAR__SUBSCRIBE__INIT;
+	Pulsar__Id start = PULSAR__ID__INIT;
+	char name[64];
+
+	snprintf(name, sizeof(name), "pg-%d-%016llx", MyProcPid,
+			 (unsigned long long) pg_prng_uint64(&pg_global_prng_state));
+	command.topic = handle->topic;
+	command.handle = handle->id;
+	command.type = SUBSCRIPTION_EXCLUSIVE;
+	command.consumer_name = name;
+	command.subscription = options->subscription ? (char *) options->subscription : name;
+	PULSAR_SET(command, may_create, options->may_create_topic);
+
+	if (options->subscription)
+		PULSAR_SET(command, from_earliest, !options->from_latest);
+	else
+	{
+		/* A start beyond the end falls back to the initial position, which is left at latest. */
+		start.ledger = options->start.ledger;
+		start.entry = options->start.ledger < 0 ? -1 : options->start.entry;
+		command.start = &start;
+		PULSAR_SET(command, durable, false);
+	}
+	pulsar_request_send(&handle->request, handle->conn, PULSAR__COMMAND__TYPE__SUBSCRIBE, &command,
+						&command.request, PULSAR__COMMAND__TYPE__SUCCESS);
+}
+
+static void
+attached(PulsarHandle *handle, const Pulsar__Command *reply)
+{
+	PulsarConsumer *consumer = (PulsarConsumer *) handle;
+
+	consumer->attachments++;
+	consumer->permits = 0;
+}
+
+static void
+detached(PulsarHandle *handle)
+{
+	PulsarConsumer *consumer = (PulsarConsumer *) handle;
+	PulsarEntry *entry;
+
+	while ((entry = pulsar_consumer_take(consumer)) != NULL)
+		pfree(entry);
+	pulsar_request_reset(&consumer->last_id);
+	pulsar_request_reset(&consumer->stats);
+}
+
+/* The messages of "entry" that the broker charged permits for. */
+static int
+permits_spent(const PulsarEntry *entry)
+{
+	int count = 0;
+
+	for (int i = 0; i < entry->info.messages && entry->unacknowledged_words > 0; i++)
+		count += !pulsar_entry_acknowledged(entry, i);
+	return entry->unacknowledged_words > 0 ? count : entry->info.messages;
+}
+
+static void
+receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame *frame)
+{
+	PulsarConsumer *consumer = (PulsarConsumer *) handle;
+	const Pulsar__Delivery *delivery = command->delivery;
+	PulsarEntry *entry;
+	int cost;
+
+	if (command->type != PULSAR__COMMAND__TYPE__DELIVERY)
+		return;
+
+	entry = pulsar_entry_copy(delivery->id->ledger, delivery->id->entry, frame->entry,
+							  delivery->unacknowledged, (int) delivery->n_unacknowledged);
+	if (frame->damaged)
+		entry->data.size = 0;
+	consumer->entries = lappend(consumer->entries, entry);
+
+	cost = entry->data.size + ENTRY_OVERHEAD;
+	consumer->queued_bytes += cost;
+	consumer->permits -= permits_spent(entry);
+	consumer->entry_size = Max(cost, consumer->entry_size - consumer->entry_size / 8);
+}
+
+static const PulsarHandleKind consumer_kind = {
+	PULSAR__COMMAND__TYPE__CLOSE_CONSUMER, attach, attached, detached, receive,
+};
+
+PulsarConsumer *
+pulsar_consumer_open(PulsarClient *client, const char *topic, const PulsarConsumerOptions *options)
+{
+	PulsarConsumer *consumer = MemoryContextAllocZero(client->context, sizeof(PulsarConsumer));
+
+	pulsar_handle_init(&consumer->handle, &consumer_kind, client, topic);
+	consumer->options = *options;
+	return consumer;
+}
+
+bool
+pulsar_consumer_poll(PulsarConsumer *consumer, int64 room)
+{
+	Pulsar__Flow flow = PULSAR__FLOW__INIT;
+	int64 wanted = 1;
+
+	if (!pulsar_handle_poll(&consumer->handle))
+		return false;
+	if (room <= consumer->queued_bytes)
+		return true;
+
+	if (consumer->entry_size > 0)
+		wanted = Min((room - consumer->queued_bytes) / consumer->entry_size + 1, MAX_PERMITS);
+	if (consumer->permits <= wanted / 2)
+	{
+		flow.handle = consumer->handle.id;
+		flow.permits = (uint32) Min(wanted - consumer->permits, PG_INT32_MAX);
+		pulsar_conn_send(consumer->handle.conn, PULSAR__COMMAND__TYPE__FLOW, &flow,
+						 PULSAR_NO_BYTES);
+		consumer->permits += flow.permits;
+	}
+	return true;
+}
+
+PulsarEntry *
+pulsar_consumer_peek(const PulsarConsumer *consumer)
+{
+	return consumer->entries == NIL ? NULL : list_nth(consumer->entries, consumer->taken);
+}
+
+PulsarEntry *
+pulsar_consumer_take(PulsarConsumer *consumer)
+{
+	PulsarEntry *entry = pulsar_consumer_peek(consumer);
+
+	if (entry == NULL)
+		return NULL;
+	consumer->queued_bytes -= entry->data.size + ENTRY_OVERHEAD;
+	if (++consumer->taken * 2 > list_length(consumer->entries))
+	{
+		consumer->entries = list_delete_first_n(consumer->entries, consumer->taken);
+		consumer->taken = 0;
+	}
+	return entry;
+}
+
+static void
+ask_for_bounds(PulsarConsumer *consumer)
+{
+	PulsarHandle *handle = &consumer->handle;
+	Pulsar__LastId last_id = PULSAR__LAST_ID__INIT;
+	Pulsar__Stats stats = PULSAR__STATS__INIT;
+
+	last_id.handle = stats.handle = handle->id;
+	pulsar_request_send(&consumer->last_id, handle->conn, PULSAR__COMMAND__TYPE__LAST_ID, &last_id,
+						&last_id.request, PULSAR__COMMAND__TYPE__LAST_ID_REPLY);
+	if (consumer->options.subscription)
+		pulsar_request_send(&consumer->stats, handle->conn, PULSAR__COMMAND__TYPE__STATS, &stats,
+							&stats.request, PULSAR__COMMAND__TYPE__STATS_REPLY);
+}
+
+/* What follows an id.  A ledger's "entry -1" stands for all that precedes the ledger. */
+static PulsarPosition
+position_after(const Pulsar__Id *id)
+{
+	if (id == NULL || id->ledger < 0)
+		return PULSAR_FIRST_POSITION;
+	return pulsar_entry_end(id->ledger, Max(id->entry, -1));
+}
+
+bool
+pulsar_consumer_bounds(PulsarConsumer *consumer, PulsarBounds *bounds)
+{
+	const Pulsar__LastIdReply *reply;
+	const Pulsar__Command *stats = consumer->stats.reply;
+
+	if (pulsar_request_open(&consumer->last_id) || pulsar_request_open(&consumer->stats))
+		return false;
+	if (pulsar_failed(&consumer->last_id.error))
+	{
+		pulsar_handle_fail(&consumer->handle, &consumer->last_id.error);
+		return false;
+	}
+	if (consumer->last_id.reply == NULL)
+	{
+		ask_for_bounds(consumer);
+		return false;
+	}
+
+	reply = consumer->last_id.reply->last_id_reply;
+	bounds->floor = position_after(reply->mark);
+	bounds->end = reply->last->entry < 0 ? PULSAR_FIRST_POSITION : position_after(reply->last);
+	bounds->backlog = stats && stats->stats_reply->has_backlog ? stats->stats_reply->backlog : -1;
+	pulsar_request_reset(&consumer->last_id);
+	pulsar_request_reset(&consumer->stats);
+	return true;
+}
+
+static void
+send_ack(PulsarConsumer *consumer, bool cumulative, int64 ledger, int64 first, int count)
+{
+	Pulsar__Ack ack = PULSAR__ACK__INIT;
+	Pulsar__Id *ids = palloc(count * sizeof(Pulsar__Id));
+
+	ack.handle = consumer->handle.id;
+	ack.cumulative = cumulative;
+	ack.n_ids = count;
+	ack.ids = palloc(count * sizeof(Pulsar__Id *));
+	for (int i = 0; i < count; i++)
+	{
+		pulsar__id__init(&ids[i]);
+		ids[i].ledger = ledger;
+		ids[i].entry = first + i;
+		ack.ids[i] = &ids[i];
+	}
+	pulsar_conn_send(consumer->handle.conn, PULSAR__COMMAND__TYPE__ACK, &ack, PULSAR_NO_BYTES);
+	pfree(ack.ids);
+	pfree(ids);
+}
+
+void
+pulsar_consumer_ack(PulsarConsumer *consumer, int64 ledger, int64 first, int64 last)
+{
+	for (; first <= last; first += IDS_PER_ACK)
+		send_ack(consumer, false, ledger, first, (int) Min(last - first + 1, IDS_PER_ACK));
+}
+
+void
+pulsar_consumer_ack_through(PulsarConsumer *consumer, int64 ledger, int64 entry)
+{
+	send_ack(consumer, true, ledger, entry, 1);
+}
+
+void
+pulsar_consumer_close(PulsarConsumer *consumer)
+{
+	pulsar_handle_close(&consumer->handle);
+	pfree(consumer);
+}

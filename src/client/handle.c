@@ -1,0 +1,205 @@
+/*
+ * handle.c
+ *	  Finding a topic's broker and staying attached to it.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "client/handle.h"
+
+#define MAX_REDIRECTS 20
+
+/* An attachment that lasts this long ends a run of failures. */
+#define STABLE_MS 1000
+
+void
+pulsar_handle_init(PulsarHandle *handle, const PulsarHandleKind *kind, PulsarClient *client,
+				   const char *topic)
+{
+	handle->kind = kind;
+	handle->client = client;
+	handle->topic = MemoryContextStrdup(client->context, topic);
+}
+
+/* Tells the broker, if it can still hear, and leaves that request in handle->request. */
+static void
+detach(PulsarHandle *handle)
+{
+	Pulsar__Close close = PULSAR__CLOSE__INIT;
+	PulsarConn *conn = handle->conn;
+
+	pulsar_request_reset(&handle->request);
+	handle->state = PULSAR_HANDLE_DETACHED;
+	if (conn == NULL)
+		return;
+
+	handle->conn = NULL;
+	dlist_delete(&handle->node);
+	hash_search(handle->client->handles, &handle->id, HASH_REMOVE, NULL);
+	handle->kind->detached(handle);
+
+	close.handle = handle->id;
+	if (conn->state != PULSAR_CONN_FAILED)
+		pulsar_request_send(&handle->request, conn, handle->kind->close, &close, &close.request,
+							PULSAR__COMMAND__TYPE__SUCCESS);
+}
+
+void
+pulsar_handle_fail(PulsarHandle *handle, const PulsarError *error)
+{
+	if (handle->state == PULSAR_HANDLE_ATTACHED &&
+		TimestampDifferenceExceeds(handle->attached_at, handle->client->now, STABLE_MS))
+		handle->backoff.failures = 0;
+	handle->error = *error;
+	detach(handle);
+	pulsar_request_reset(&handle->request);
+	pulsar_back_off(&handle->backoff, handle->error.lasting);
+	pulsar_client_due(handle->client, handle->backoff.until);
+}
+
+void
+pulsar_handle_restart(PulsarHandle *handle)
+{
+	if (handle->conn == NULL)
+		return;
+	detach(handle);
+	handle->state = PULSAR_HANDLE_CLOSING;
+}
+
+void
+pulsar_handle_close(PulsarHandle *handle)
+{
+	detach(handle);
+	pulsar_request_reset(&handle->request);
+	pfree(handle->topic);
+}
+
+static void
+look_up(PulsarHandle *handle, PulsarConn *conn, bool authoritative)
+{
+	Pulsar__Lookup lookup = PULSAR__LOOKUP__INIT;
+
+	lookup.topic = handle->topic;
+	lookup.listener = handle->client->server->listener_name;
+	PULSAR_SET(lookup, authoritative, authoritative);
+	pulsar_request_send(&handle->request, conn, PULSAR__COMMAND__TYPE__LOOKUP, &lookup,
+						&lookup.request, PULSAR__COMMAND__TYPE__LOOKUP_REPLY);
+	handle->state = PULSAR_HANDLE_LOOKING_UP;
+}
+
+static void
+attach(PulsarHandle *handle, PulsarConn *conn)
+{
+	PulsarHandleEntry *entry;
+
+	handle->id = ++handle->client->next_id;
+	entry = hash_search(handle->client->handles, &handle->id, HASH_ENTER, NULL);
+	entry->handle = handle;
+	handle->conn = conn;
+	dlist_push_tail(&conn->handles, &handle->node);
+	handle->state = PULSAR_HANDLE_ATTACHING;
+	handle->kind->attach(handle);
+}
+
+/* The connection to the broker that a lookup names; or NULL, with "error" set. */
+static PulsarConn *
+named_broker(PulsarClient *client, const Pulsar__LookupReply *reply, PulsarError *error)
+{
+	PulsarUrl url;
+
+	if (reply->outcome == PULSAR__LOOKUP_REPLY__OUTCOME__FAILED)
+	{
+		pulsar_set_fault(error, reply->fault, reply->text);
+		return NULL;
+	}
+	if (reply->url == NULL || pulsar_parse_url(reply->url, PULSAR_URL_BROKER, &url) ||
+		url.tls != client->url.tls)
+	{
+		pulsar_fail(error, ERRCODE_CONNECTION_FAILURE, "a lookup gave no usable address");
+		pulsar_quote_peer(error, reply->url);
+		return NULL;
+	}
+	if (reply->through_service_url)
+		return pulsar_conn_to(client, &client->url.addresses[client->service_host],
+							  url.addresses[0].label);
+	return pulsar_conn_to(client, &url.addresses[0], NULL);
+}
+
+static void
+follow_lookup(PulsarHandle *handle)
+{
+	const Pulsar__LookupReply *reply = handle->request.reply->lookup_reply;
+	PulsarError error;
+	PulsarConn *conn = named_broker(handle->client, reply, &error);
+
+	if (conn == NULL)
+		pulsar_handle_fail(handle, &error);
+	else if (reply->outcome == PULSAR__LOOKUP_REPLY__OUTCOME__CONNECT)
+		attach(handle, conn);
+	else if (++handle->redirects <= MAX_REDIRECTS)
+		look_up(handle, conn, reply->authoritative);
+	else
+	{
+		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "a lookup was redirected too many times");
+		pulsar_handle_fail(handle, &error);
+	}
+}
+
+bool
+pulsar_handle_poll(PulsarHandle *handle)
+{
+	PulsarRequest *request = &handle->request;
+
+	if (handle->state == PULSAR_HANDLE_ATTACHED)
+		return true;
+	if (pulsar_request_open(request))
+		return false;
+
+	if (handle->state == PULSAR_HANDLE_DETACHED || handle->state == PULSAR_HANDLE_CLOSING)
+	{
+		handle->redirects = 0;
+		if (pulsar_client_due(handle->client, handle->backoff.until))
+			look_up(handle, pulsar_conn_to_service(handle->client), false);
+	}
+	else if (pulsar_failed(&request->error))
+		pulsar_handle_fail(handle, &request->error);
+	else if (handle->state == PULSAR_HANDLE_LOOKING_UP)
+		follow_lookup(handle);
+	else
+	{
+		handle->state = PULSAR_HANDLE_ATTACHED;
+		handle->attached_at = handle->client->now;
+		pulsar_clear_error(&handle->error);
+		handle->kind->attached(handle, request->reply);
+		pulsar_request_reset(request);
+	}
+	return handle->state == PULSAR_HANDLE_ATTACHED;
+}
+
+void
+pulsar_handle_dispatch(PulsarConn *conn, int64 id, const Pulsar__Command *command,
+					   const PulsarFrame *frame)
+{
+	PulsarHandleEntry *entry = hash_search(conn->client->handles, &id, HASH_FIND, NULL);
+	PulsarHandle *handle = entry ? entry->handle : NULL;
+	PulsarError error;
+
+	if (handle == NULL || handle->conn != conn)
+		return;
+
+	if (command->type == handle->kind->close)
+	{
+		/* The topic is moving or being unloaded.  The socket stays open, so this is all we get. */
+		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "the broker let go of the topic");
+		pulsar_handle_fail(handle, &error);
+	}
+	else if (command->type == PULSAR__COMMAND__TYPE__MIGRATED)
+	{
+		pulsar_refuse(&error, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+					  "the topic has migrated to another cluster");
+		pulsar_handle_fail(handle, &error);
+	}
+	else if (handle->state == PULSAR_HANDLE_ATTACHED)
+		handle->kind->receive(handle, command, frame);
+}

@@ -1,0 +1,53 @@
+/*
+ * http.h
+ *	  One request to a cluster's REST interface.
+ */
+#ifndef PULSAR_HTTP_H
+#define PULSAR_HTTP_H
+
+#include <curl/curl.h>
+
+#include "client/client.h"
+
+#define PULSAR_HTTP_MAX_SOCKETS 8
+
+typedef struct PulsarHttp
+{
+	dlist_node node;
+	PulsarClient *client;
+	char *path;
+	int hosts_tried;
+
+	/* The outcome.  "error" is set for any status outside 2xx, and if none came. */
+	bool done;
+	int status;
+	char *body; /* malloc'd and terminated, or NULL */
+	size_t body_size;
+	PulsarError error;
+
+	CURLM *multi;
+	CURL *easy;
+	struct curl_slist *headers;
+	int nsockets;
+	struct
+	{
+		curl_socket_t fd;
+		int events;
+	} sockets[PULSAR_HTTP_MAX_SOCKETS];
+	char reason[CURL_ERROR_SIZE];
+} PulsarHttp;
+
+/* "path" follows /admin/v2/, and is encoded already.  "body" is JSON, or NULL. */
+extern PulsarHttp *pulsar_http_start(PulsarClient *client, const char *method, const char *path,
+									 const char *body);
+extern void pulsar_http_free(PulsarHttp *http);
+
+/* Percent-encodes all of "text" but its slashes.  The result is palloc'd. */
+extern char *pulsar_http_encode(const char *text);
+
+/* For client.c. */
+extern void pulsar_http_run(PulsarHttp *http);
+extern void pulsar_http_watch(PulsarHttp *http, PulsarWatch *watch);
+extern void pulsar_http_release(PulsarHttp *http);
+
+#endif

@@ -1,0 +1,255 @@
+/*
+ * producer.c
+ *	  Sending entries to one partition.
+ *
+ * A broker deduplicates by a high-water mark of sequence ids for each producer name.  So after any
+ * doubt we attach again and resend everything without a receipt, in order.  The one danger is a
+ * hole: if an entry is refused and a later one stored, a resend of the first would be dropped as a
+ * duplicate.  So nothing is sent behind an entry larger than any that the topic has accepted, and a
+ * refused entry is returned to its sender, who must give it new ids.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "client/producer.h"
+
+/* A broker stops reading a connection with 1,000 sends pending. */
+#define MAX_IN_FLIGHT 500
+
+static PulsarSend *
+first_of(dlist_head *list)
+{
+	return dlist_is_empty(list) ? NULL : dlist_head_element(PulsarSend, node, list);
+}
+
+static void
+attach(PulsarHandle *handle)
+{
+	Pulsar__Producer command = PULSAR__PRODUCER__INIT;
+
+	command.topic = handle->topic;
+	command.handle = handle->id;
+	command.name = ((PulsarProducer *) handle)->name;
+	pulsar_request_send(&handle->request, handle->conn, PULSAR__COMMAND__TYPE__PRODUCER, &command,
+						&command.request, PULSAR__COMMAND__TYPE__PRODUCER_REPLY);
+}
+
+/* Only a broker that deduplicates reports a mark, and only once it has stored something. */
+static void
+attached(PulsarHandle *handle, const Pulsar__Command *reply)
+{
+	PulsarProducer *producer = (PulsarProducer *) handle;
+
+	producer->broker_mark = reply->producer_reply->last_sequence_id;
+	producer->largest_accepted = 0;
+	if (producer->broker_mark >= 0)
+		producer->guarantee = PULSAR_EXACTLY_ONCE;
+	else if (producer->has_stored)
+		producer->guarantee = PULSAR_AT_LEAST_ONCE;
+}
+
+static void
+detached(PulsarHandle *handle)
+{
+	PulsarProducer *producer = (PulsarProducer *) handle;
+
+	while (!dlist_is_empty(&producer->sent))
+	{
+		PulsarSend *send = dlist_tail_element(PulsarSend, node, &producer->sent);
+
+		dlist_delete(&send->node);
+		dlist_push_head(&producer->queued, &send->node);
+		send->state = PULSAR_SEND_QUEUED;
+	}
+	producer->in_flight = 0;
+}
+
+/*
+ * Takes an entry off the list of those sent.  Answers can overtake each other, and name either
+ * end of a batch.
+ */
+static PulsarSend *
+take_answered(PulsarProducer *producer, int64 sequence_id)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &producer->sent)
+	{
+		PulsarSend *send = dlist_container(PulsarSend, node, iter.cur);
+
+		if (sequence_id >= send->first_sequence_id &&
+			sequence_id < send->first_sequence_id + send->count)
+		{
+			dlist_delete(&send->node);
+			producer->in_flight--;
+			producer->progress_at = producer->handle.client->now;
+			return send;
+		}
+	}
+	return NULL;
+}
+
+static void
+receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame *frame)
+{
+	PulsarProducer *producer = (PulsarProducer *) handle;
+	const Pulsar__SendFailure *failure = command->send_failure;
+	PulsarSend *send;
+	PulsarError error;
+
+	if (command->type == PULSAR__COMMAND__TYPE__RECEIPT &&
+		(send = take_answered(producer, command->receipt->sequence_id)) != NULL)
+	{
+		send->state = PULSAR_SEND_STORED;
+		producer->largest_accepted = Max(producer->largest_accepted, send->entry.size);
+		producer->has_stored = true;
+	}
+	if (command->type != PULSAR__COMMAND__TYPE__SEND_FAILURE)
+		return;
+
+	pulsar_set_fault(&error, failure->fault, failure->text);
+	if (failure->fault != PULSAR__FAULT__NOT_ALLOWED && failure->fault != PULSAR__FAULT__CHECKSUM)
+		pulsar_handle_fail(handle, &error); /* the outcome is unknown */
+	else if ((send = take_answered(producer, failure->sequence_id)) != NULL)
+	{
+		send->state = PULSAR_SEND_RETURNED;
+		producer->refusal = error;
+		producer->largest_accepted = 0;
+	}
+}
+
+static const PulsarHandleKind producer_kind = {
+	PULSAR__COMMAND__TYPE__CLOSE_PRODUCER, attach, attached, detached, receive,
+};
+
+PulsarProducer *
+pulsar_producer_open(PulsarClient *client, const char *topic, const char *name)
+{
+	PulsarProducer *producer = MemoryContextAllocZero(client->context, sizeof(PulsarProducer));
+
+	pulsar_handle_init(&producer->handle, &producer_kind, client, topic);
+	producer->name = MemoryContextStrdup(client->context, name);
+	dlist_init(&producer->sent);
+	dlist_init(&producer->queued);
+	return producer;
+}
+
+void
+pulsar_producer_send(PulsarProducer *producer, PulsarSend *send)
+{
+	send->state = PULSAR_SEND_QUEUED;
+	dlist_push_tail(&producer->queued, &send->node);
+}
+
+static bool
+may_send_more(PulsarProducer *producer)
+{
+	if (pulsar_conn_congested(producer->handle.conn) || producer->in_flight >= MAX_IN_FLIGHT)
+		return false;
+	return producer->in_flight == 0 ||
+		   dlist_tail_element(PulsarSend, node, &producer->sent)->entry.size <=
+			   producer->largest_accepted;
+}
+
+static void
+transmit(PulsarProducer *producer, PulsarSend *send)
+{
+	PulsarHandle *handle = &producer->handle;
+	Pulsar__Send command = PULSAR__SEND__INIT;
+
+	command.handle = handle->id;
+	command.sequence_id = send->first_sequence_id;
+	PULSAR_SET(command, messages, send->count);
+	PULSAR_SET(command, highest_sequence_id, send->first_sequence_id + send->count - 1);
+	pulsar_conn_send(handle->conn, PULSAR__COMMAND__TYPE__SEND, &command, send->entry);
+
+	dlist_delete(&send->node);
+	dlist_push_tail(&producer->sent, &send->node);
+	send->state = PULSAR_SEND_SENT;
+	if (producer->in_flight++ == 0)
+		producer->progress_at = handle->client->now;
+}
+
+static void
+send_queued(PulsarProducer *producer)
+{
+	int limit = producer->handle.conn->max_message_size;
+	PulsarSend *send;
+
+	while ((send = first_of(&producer->queued)) != NULL && may_send_more(producer))
+	{
+		/* The broker would reset the connection, and not say why. */
+		bool too_large = send->entry.size > limit;
+
+		if (too_large)
+			pulsar_refuse(&producer->refusal, ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+						  "an entry of %d bytes exceeds the broker's limit of %d", send->entry.size,
+						  limit);
+
+		/* After a refusal we send only what may be stored already, to find out. */
+		if (too_large ||
+			(pulsar_failed(&producer->refusal) && send->first_sequence_id > producer->broker_mark))
+		{
+			dlist_delete(&send->node);
+			send->state = PULSAR_SEND_RETURNED;
+		}
+		else
+			transmit(producer, send);
+	}
+}
+
+bool
+pulsar_producer_probing(const PulsarProducer *producer)
+{
+	return producer->has_stored && producer->guarantee == PULSAR_GUARANTEE_UNKNOWN &&
+		   !pulsar_failed(&producer->handle.error);
+}
+
+bool
+pulsar_producer_poll(PulsarProducer *producer)
+{
+	PulsarHandle *handle = &producer->handle;
+	PulsarClient *client = handle->client;
+	PulsarError error;
+
+	if (!pulsar_handle_poll(handle))
+		return false;
+
+	/* Attaching again after the first receipt shows whether the broker deduplicates. */
+	if (pulsar_producer_probing(producer) && producer->in_flight == 0)
+	{
+		pulsar_handle_restart(handle);
+		return false;
+	}
+
+	send_queued(producer);
+	if (producer->in_flight > 0 &&
+		pulsar_client_due(client, TimestampTzPlusMilliseconds(producer->progress_at,
+															  client->server->request_timeout)))
+	{
+		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE,
+					"%s sent no receipt within request_timeout", handle->conn->sock.address.label);
+		pulsar_handle_fail(handle, &error);
+		return false;
+	}
+	return true;
+}
+
+void
+pulsar_producer_clear(PulsarProducer *producer)
+{
+	/* Late answers must not be taken for those of the same entries, sent again. */
+	if (producer->in_flight > 0)
+		pulsar_handle_restart(&producer->handle);
+	dlist_init(&producer->queued);
+	pulsar_clear_error(&producer->refusal);
+}
+
+void
+pulsar_producer_close(PulsarProducer *producer)
+{
+	pulsar_handle_close(&producer->handle);
+	pfree(producer->name);
+	pfree(producer);
+}

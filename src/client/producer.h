@@ -1,0 +1,43 @@
+/*
+ * producer.h
+ *	  Sending entries to one partition, in order, until each is stored.
+ */
+#ifndef PULSAR_PRODUCER_H
+#define PULSAR_PRODUCER_H
+
+#include "client/handle.h"
+#include "client/send.h"
+
+typedef struct PulsarProducer
+{
+	PulsarHandle handle;
+	char *name;
+	dlist_head sent;   /* awaiting receipts */
+	dlist_head queued; /* all later than those */
+	int in_flight;
+	TimestampTz progress_at;
+	int64 broker_mark;	  /* the highest id that the broker had accepted when we attached */
+	int largest_accepted; /* bytes */
+	bool has_stored;
+	PulsarGuarantee guarantee;
+	PulsarError refusal; /* once set, entries are returned rather than sent */
+} PulsarProducer;
+
+extern PulsarProducer *pulsar_producer_open(PulsarClient *client, const char *topic,
+											const char *name);
+
+/* Sequence ids must rise.  An entry sent again must have the ids and messages that it had. */
+extern void pulsar_producer_send(PulsarProducer *producer, PulsarSend *send);
+
+/* Says whether it is attached. */
+extern bool pulsar_producer_poll(PulsarProducer *producer);
+
+/* Whether it is about to learn the guarantee. */
+extern bool pulsar_producer_probing(const PulsarProducer *producer);
+
+/* Forgets every entry, whatever becomes of it, and any refusal. */
+extern void pulsar_producer_clear(PulsarProducer *producer);
+
+extern void pulsar_producer_close(PulsarProducer *producer);
+
+#endif

@@ -1,0 +1,175 @@
+/*
+ * socket.c
+ *	  A TCP stream that never blocks.
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "storage/fd.h"
+#include "storage/latch.h"
+
+#include "client/socket.h"
+
+static void
+close_descriptor(PulsarSocket *sock)
+{
+	if (sock->fd == PGINVALID_SOCKET)
+		return;
+	close(sock->fd);
+	ReleaseExternalFD();
+	sock->fd = PGINVALID_SOCKET;
+}
+
+static void
+forget_addresses(PulsarSocket *sock)
+{
+	if (sock->resolver)
+		pulsar_resolver_free(sock->resolver);
+	sock->resolver = NULL;
+	sock->next = NULL;
+}
+
+void
+pulsar_socket_close(PulsarSocket *sock)
+{
+	close_descriptor(sock);
+	forget_addresses(sock);
+}
+
+static void
+fail_to_connect(PulsarSocket *sock, const char *reason)
+{
+	pulsar_fail(&sock->error, ERRCODE_CONNECTION_FAILURE, "could not connect to %s: %s",
+				sock->address.label, reason);
+}
+
+void
+pulsar_socket_open(PulsarSocket *sock, const PulsarAddress *address, bool nodelay)
+{
+	*sock = (PulsarSocket){.address = *address, .nodelay = nodelay, .fd = PGINVALID_SOCKET};
+	sock->resolver = pulsar_resolver_start(address->host, address->port);
+	if (sock->resolver == NULL)
+		fail_to_connect(sock, strerror(errno));
+}
+
+/* Starts connecting to the next address.  Returns 0, or an errno. */
+static int
+dial(PulsarSocket *sock)
+{
+	const struct addrinfo *to = sock->next;
+	int nodelay = sock->nodelay;
+
+	sock->next = to->ai_next;
+	if (!AcquireExternalFD())
+		return EMFILE;
+	sock->fd = socket(to->ai_family, SOCK_STREAM, 0);
+	if (sock->fd == PGINVALID_SOCKET)
+	{
+		int cause = errno;
+
+		ReleaseExternalFD();
+		return cause;
+	}
+	if (!pg_set_noblock(sock->fd) || fcntl(sock->fd, F_SETFD, FD_CLOEXEC) < 0 ||
+		setsockopt(sock->fd, IPPROTO_TCP, TCP_NODELAY, &nodelay, sizeof(nodelay)) < 0)
+		return errno;
+	if (connect(sock->fd, to->ai_addr, to->ai_addrlen) < 0 && errno != EINPROGRESS &&
+		errno != EINTR)
+		return errno;
+	return 0;
+}
+
+/* Returns 0 once connected, EINPROGRESS until then, or another errno. */
+static int
+dial_outcome(const PulsarSocket *sock)
+{
+	struct pollfd probe = {.fd = sock->fd, .events = POLLOUT};
+	int cause = 0;
+	socklen_t size = sizeof(cause);
+
+	if (poll(&probe, 1, 0) <= 0)
+		return EINPROGRESS;
+	return getsockopt(sock->fd, SOL_SOCKET, SO_ERROR, &cause, &size) < 0 ? errno : cause;
+}
+
+bool
+pulsar_socket_connect(PulsarSocket *sock)
+{
+	if (sock->connected || pulsar_failed(&sock->error))
+		return sock->connected;
+
+	if (!sock->resolved)
+	{
+		const char *problem;
+
+		if (!pulsar_resolver_done(sock->resolver, &sock->next, &problem))
+			return false;
+		sock->resolved = true;
+		if (problem)
+		{
+			fail_to_connect(sock, problem);
+			return false;
+		}
+	}
+
+	for (;;)
+	{
+		int cause = sock->fd == PGINVALID_SOCKET ? dial(sock) : 0;
+
+		if (cause == 0)
+			cause = dial_outcome(sock);
+		if (cause == EINPROGRESS)
+			return false;
+		if (cause == 0)
+			break;
+		close_descriptor(sock);
+		if (sock->next == NULL)
+		{
+			fail_to_connect(sock, strerror(cause));
+			return false;
+		}
+	}
+	forget_addresses(sock);
+	sock->connected = true;
+	return true;
+}
+
+static int
+transferred(PulsarSocket *sock, ssize_t result)
+{
+	if (result > 0)
+		return (int) result;
+	if (result == 0 || (errno != EAGAIN && errno != EWOULDBLOCK && errno != EINTR))
+		pulsar_fail(&sock->error, ERRCODE_CONNECTION_FAILURE, "lost the connection to %s: %s",
+					sock->address.label, result == 0 ? "closed by the broker" : strerror(errno));
+	return 0;
+}
+
+int
+pulsar_socket_read(PulsarSocket *sock, char *buffer, int size)
+{
+	return transferred(sock, recv(sock->fd, buffer, size, 0));
+}
+
+int
+pulsar_socket_write(PulsarSocket *sock, const char *buffer, int size)
+{
+	return transferred(sock, send(sock->fd, buffer, size, 0)); /* the server ignores SIGPIPE */
+}
+
+void
+pulsar_socket_watch(const PulsarSocket *sock, bool writing, PulsarWatch *watch)
+{
+	if (!sock->resolved)
+		pulsar_watch_socket(watch, pulsar_resolver_fd(sock->resolver), WL_SOCKET_READABLE);
+	else if (!sock->connected)
+		pulsar_watch_socket(watch, sock->fd, WL_SOCKET_WRITEABLE);
+	else
+		pulsar_watch_socket(watch, sock->fd,
+							WL_SOCKET_READABLE | (writing ? WL_SOCKET_WRITEABLE : 0));
+}

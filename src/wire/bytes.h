@@ -1,0 +1,97 @@
+/*
+ * bytes.h
+ *	  Slices of memory, and the integers of Pulsar's framing.
+ *
+ * Throughout this folder, a function that returns "const char *" returns NULL on success, and
+ * otherwise a constant phrase that says what is wrong with its input.
+ */
+#ifndef PULSAR_BYTES_H
+#define PULSAR_BYTES_H
+
+#include "lib/stringinfo.h"
+#include "port/pg_bswap.h"
+
+/* Memory owned by someone else.  A NULL "data" means absent, which differs from empty. */
+typedef struct PulsarBytes
+{
+	const char *data;
+	int size;
+} PulsarBytes;
+
+#define PULSAR_NO_BYTES ((PulsarBytes){NULL, 0})
+
+static inline PulsarBytes
+pulsar_bytes(const void *data, int size)
+{
+	return (PulsarBytes){data, size};
+}
+
+static inline PulsarBytes
+pulsar_bytes_of(const StringInfoData *buffer)
+{
+	return (PulsarBytes){buffer->data, buffer->len};
+}
+
+/* Moves the first "size" bytes of "from" to "part".  False if there are not that many. */
+static inline bool
+pulsar_take(PulsarBytes *from, uint64 size, PulsarBytes *part)
+{
+	if (size > (uint64) from->size)
+		return false;
+	*part = pulsar_bytes(from->data, (int) size);
+	from->data += size;
+	from->size -= (int) size;
+	return true;
+}
+
+static inline uint32
+pulsar_get_u32(const char *at)
+{
+	uint32 value;
+
+	memcpy(&value, at, sizeof(value));
+	return pg_ntoh32(value);
+}
+
+static inline void
+pulsar_set_u32(char *at, uint32 value)
+{
+	value = pg_hton32(value);
+	memcpy(at, &value, sizeof(value));
+}
+
+/* Takes a big-endian 32-bit length, and then that many bytes. */
+static inline bool
+pulsar_take_sized(PulsarBytes *from, PulsarBytes *part)
+{
+	PulsarBytes length;
+
+	return pulsar_take(from, 4, &length) && pulsar_take(from, pulsar_get_u32(length.data), part);
+}
+
+/* Makes room for "size" more bytes and returns where they go.  The caller then adds to "len". */
+static inline char *
+pulsar_reserve(StringInfo out, int size)
+{
+	if (unlikely(size >= out->maxlen - out->len))
+		enlargeStringInfo(out, size);
+	return out->data + out->len;
+}
+
+static inline void
+pulsar_append_u32(StringInfo out, uint32 value)
+{
+	pulsar_set_u32(pulsar_reserve(out, 4), value);
+	out->len += 4;
+}
+
+static inline void
+pulsar_append(StringInfo out, PulsarBytes bytes)
+{
+	if (bytes.size == 0)
+		return;
+	memcpy(pulsar_reserve(out, bytes.size), bytes.data, bytes.size);
+	out->len += bytes.size;
+}
+
+#endif

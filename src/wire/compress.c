@@ -1,0 +1,122 @@
+/*
+ * compress.c
+ *	  Pulsar's four codecs.  LZ4 and Snappy are raw blocks; zlib and zstd have their headers.
+ */
+#include "postgres.h"
+
+#include <lz4.h>
+#include <snappy-c.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "wire/compress.h"
+
+/* Returns the size written after the end of "out", or 0 on failure. */
+static size_t
+deflate_with(PulsarCodec codec, PulsarBytes input, StringInfo out)
+{
+	size_t size = input.size;
+
+	switch (codec)
+	{
+		case PULSAR_CODEC_NONE:
+			break;
+		case PULSAR_CODEC_LZ4:
+		{
+			int room = LZ4_compressBound(input.size);
+
+			return LZ4_compress_default(input.data, pulsar_reserve(out, room), input.size, room);
+		}
+		case PULSAR_CODEC_ZLIB:
+		{
+			uLongf room = input.size;
+			Bytef *to = (Bytef *) pulsar_reserve(out, input.size);
+
+			return compress(to, &room, (const Bytef *) input.data, size) == Z_OK ? room : 0;
+		}
+		case PULSAR_CODEC_ZSTD:
+			size = ZSTD_compress(pulsar_reserve(out, input.size), size, input.data, size,
+								 ZSTD_CLEVEL_DEFAULT);
+			return ZSTD_isError(size) ? 0 : size;
+		case PULSAR_CODEC_SNAPPY:
+		{
+			size_t room = snappy_max_compressed_length(size);
+			char *to = pulsar_reserve(out, (int) room);
+
+			return snappy_compress(input.data, size, to, &room) == SNAPPY_OK ? room : 0;
+		}
+	}
+	return 0;
+}
+
+PulsarCodec
+pulsar_compress(PulsarCodec codec, PulsarBytes input, StringInfo out)
+{
+	size_t size = input.size > 0 ? deflate_with(codec, input, out) : 0;
+
+	if (size == 0 || size >= (size_t) input.size)
+	{
+		pulsar_append(out, input);
+		return PULSAR_CODEC_NONE;
+	}
+	out->len += (int) size;
+	return codec;
+}
+
+/* The Java client ends its stream with a flush and no trailer, which uncompress() refuses. */
+static bool
+inflate_zlib(PulsarBytes input, char *to, uint32 size)
+{
+	/* One byte of spare room shows a stream that is longer than it should be. */
+	z_stream stream = {.next_in = (Bytef *) input.data,
+					   .avail_in = input.size,
+					   .next_out = (Bytef *) to,
+					   .avail_out = size + 1};
+	int status;
+
+	if (inflateInit(&stream) != Z_OK)
+		return false;
+	status = inflate(&stream, Z_SYNC_FLUSH);
+	inflateEnd(&stream);
+	return (status == Z_OK || status == Z_STREAM_END) && stream.total_out == size;
+}
+
+const char *
+pulsar_decompress(int codec, PulsarBytes input, uint32 size, StringInfo out)
+{
+	size_t written = size;
+	char *to;
+	bool ok;
+
+	if (size > PULSAR_MAX_UNCOMPRESSED_SIZE)
+		return "it expands to more than 256 MB";
+	to = pulsar_reserve(out, (int) size + 1);
+
+	switch (codec)
+	{
+		case PULSAR_CODEC_NONE:
+			ok = (uint32) input.size == size;
+			if (ok)
+				memcpy(to, input.data, size);
+			break;
+		case PULSAR_CODEC_LZ4:
+			ok = LZ4_decompress_safe(input.data, to, input.size, (int) size) == (int) size;
+			break;
+		case PULSAR_CODEC_ZLIB:
+			ok = inflate_zlib(input, to, size);
+			break;
+		case PULSAR_CODEC_ZSTD:
+			ok = ZSTD_decompress(to, size, input.data, input.size) == size;
+			break;
+		case PULSAR_CODEC_SNAPPY:
+			ok = snappy_uncompress(input.data, input.size, to, &written) == SNAPPY_OK &&
+				 written == size;
+			break;
+		default:
+			return "its compression is of an unknown kind";
+	}
+	if (!ok)
+		return "it does not decompress to its stated size";
+	out->len += (int) size;
+	return NULL;
+}

@@ -1,0 +1,95 @@
+/*
+ * entry.h
+ *	  An entry, the unit that a log stores: one message, or a batch of them.
+ *
+ * Its bytes are: u32 length of the metadata, the metadata, the payload (perhaps compressed).
+ */
+#ifndef PULSAR_ENTRY_H
+#define PULSAR_ENTRY_H
+
+#include "wire/compress.h"
+#include "wire/message.h"
+#include "wire/pulsar.pb-c.h"
+
+#define PULSAR_MAX_BATCH_SIZE (16 * 1024 * 1024) /* messages */
+
+/* What can be known of an entry without expanding it. */
+typedef struct PulsarEntryInfo
+{
+	int messages;
+	int64 publish_time;
+	int64 deliver_at;
+} PulsarEntryInfo;
+
+/* An entry as a log gives it.  "data" is empty if it was damaged on the way. */
+typedef struct PulsarEntry
+{
+	int64 ledger;
+	int64 id;
+	PulsarEntryInfo info;
+	PulsarBytes data;
+	const int64 *unacknowledged; /* a bit for each message, if some are acknowledged */
+	int unacknowledged_words;
+} PulsarEntry;
+
+/* An entry to be written. */
+typedef struct PulsarBatch
+{
+	const char *producer_name;
+	int64 first_sequence_id;
+	int64 publish_time;
+	PulsarCodec codec;
+	int count;
+	PulsarBytes messages; /* packed; a delayed message must be alone */
+} PulsarBatch;
+
+/* Walks the messages of an entry. */
+typedef struct PulsarEntryReader
+{
+	Pulsar__Metadata *metadata;
+	int count;
+	int next;
+	PulsarBytes raw_metadata;
+	PulsarBytes rest;
+} PulsarEntryReader;
+
+extern void pulsar_entry_append(StringInfo out, const PulsarBatch *batch);
+
+/*
+ * No entry that holds only this packed message is larger than the result.  A batch's metadata
+ * repeats the keys of its first message.
+ */
+extern int64 pulsar_entry_size_bound(const PulsarMessage *message, int packed_size);
+
+/* An entry that cannot be understood counts as one message, which fails when it is read. */
+extern PulsarEntryInfo pulsar_entry_inspect(PulsarBytes data);
+
+/* Makes a PulsarEntry in one palloc'd chunk. */
+extern PulsarEntry *pulsar_entry_copy(int64 ledger, int64 id, PulsarBytes data,
+									  const int64 *unacknowledged, int words);
+
+/* The reader allocates in the current context, and points into "data" too. */
+extern const char *pulsar_entry_open(PulsarEntryReader *reader, PulsarBytes data);
+
+/* Gives message number reader->next, which must be less than reader->count. */
+extern const char *pulsar_entry_next(PulsarEntryReader *reader, PulsarMessage *message);
+
+/* Whether the subscription that delivered "entry" had message "index" acknowledged already. */
+static inline bool
+pulsar_entry_acknowledged(const PulsarEntry *entry, int index)
+{
+	if (entry->unacknowledged_words == 0)
+		return false;
+	return index / 64 >= entry->unacknowledged_words ||
+		   ((uint64) entry->unacknowledged[index / 64] >> (index % 64) & 1) == 0;
+}
+
+static inline PulsarBytes
+pulsar_protobuf_bytes(bool present, ProtobufCBinaryData value)
+{
+	if (!present)
+		return PULSAR_NO_BYTES;
+	return pulsar_bytes(value.data ? (const char *) value.data : "", (int) value.len);
+}
+
+#endif

@@ -1,0 +1,89 @@
+/*
+ * error.c
+ *	  Failures as values, and the meaning of a broker's faults.
+ */
+#include "postgres.h"
+
+#include "wire/error.h"
+#include "wire/pulsar.pb-c.h"
+
+/* Any other fault is the broker's own trouble, which is worth another try. */
+static const struct
+{
+	Pulsar__Fault fault;
+	int sqlstate;
+	bool lasting;
+	const char *meaning;
+} faults[] = {
+	{PULSAR__FAULT__AUTHENTICATION, ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION, true,
+	 "the broker refused authentication"},
+	{PULSAR__FAULT__AUTHORIZATION, ERRCODE_INSUFFICIENT_PRIVILEGE, true,
+	 "the broker denied permission"},
+	/* These two are often our own previous connection, which the broker has yet to drop. */
+	{PULSAR__FAULT__CONSUMER_BUSY, ERRCODE_OBJECT_IN_USE, false,
+	 "another consumer holds the subscription"},
+	{PULSAR__FAULT__PRODUCER_BUSY, ERRCODE_OBJECT_IN_USE, false,
+	 "another producer holds the topic or the name"},
+	{PULSAR__FAULT__FENCED, ERRCODE_OBJECT_IN_USE, true, "another producer holds the topic"},
+	{PULSAR__FAULT__QUOTA_HOLD, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, true,
+	 "the topic is over its backlog quota"},
+	{PULSAR__FAULT__QUOTA_EXCEEDED, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, true,
+	 "the topic is over its backlog quota"},
+	{PULSAR__FAULT__UNSUPPORTED_VERSION, ERRCODE_FEATURE_NOT_SUPPORTED, true,
+	 "the broker does not support the request"},
+	{PULSAR__FAULT__NO_TOPIC, ERRCODE_UNDEFINED_OBJECT, true,
+	 "the topic or its namespace does not exist"},
+	{PULSAR__FAULT__NO_SUBSCRIPTION, ERRCODE_UNDEFINED_OBJECT, true,
+	 "the subscription does not exist"},
+	{PULSAR__FAULT__TERMINATED, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, true,
+	 "the topic is terminated"},
+	{PULSAR__FAULT__INVALID_NAME, ERRCODE_INVALID_PARAMETER_VALUE, true,
+	 "the broker refused the topic's name"},
+	{PULSAR__FAULT__INCOMPATIBLE_SCHEMA, ERRCODE_DATATYPE_MISMATCH, true,
+	 "the topic requires another schema"},
+	{PULSAR__FAULT__NOT_ALLOWED, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, true,
+	 "the broker refused"},
+};
+
+void
+pulsar_set_error(PulsarError *error, int sqlstate, bool lasting, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(error->text, sizeof(error->text), format, arguments);
+	va_end(arguments);
+	error->sqlstate = sqlstate;
+	error->lasting = lasting;
+}
+
+void
+pulsar_quote_peer(PulsarError *error, const char *text)
+{
+	size_t length;
+
+	if (text == NULL || text[0] == '\0')
+		return;
+	length = strlen(error->text);
+	strlcat(error->text, ": ", sizeof(error->text));
+	strlcat(error->text, text, sizeof(error->text));
+	for (char *at = error->text + length; *at; at++)
+	{
+		if (IS_HIGHBIT_SET(*at) || *at == 0x7f)
+			*at = '?';
+		else if (*at < ' ')
+			*at = ' ';
+	}
+}
+
+void
+pulsar_set_fault(PulsarError *error, int fault, const char *text)
+{
+	pulsar_fail(error, ERRCODE_CONNECTION_FAILURE, "the broker is not ready");
+	for (size_t i = 0; i < lengthof(faults); i++)
+	{
+		if ((int) faults[i].fault == fault)
+			pulsar_set_error(error, faults[i].sqlstate, faults[i].lasting, "%s", faults[i].meaning);
+	}
+	pulsar_quote_peer(error, text);
+}

@@ -1,0 +1,25 @@
+/*
+ * server.h
+ *	  What we need to know to reach a server.
+ */
+#ifndef PULSAR_SERVER_H
+#define PULSAR_SERVER_H
+
+/* The name under which all state of the embedded engine is kept. */
+#define PULSAR_EMBEDDED "embedded"
+
+typedef struct PulsarServer
+{
+	char *name;
+	char *url;			 /* NULL for the embedded engine */
+	char *admin_url;	 /* or NULL */
+	char *listener_name; /* or NULL */
+	char *namespace;	 /* of bare topic names */
+	int connect_timeout; /* ms */
+	int request_timeout; /* ms */
+	bool tcp_nodelay;
+	bool auto_create_topics;
+	int max_message_size; /* as last heard from a broker */
+} PulsarServer;
+
+#endif
