@@ -25,9 +25,9 @@ def pytest_configure():
 
 
 def engine_of(item):
-    if "engine" in item.fixturenames:
-        return item.callspec.params["engine"]
-    return "broker" if "running_broker" in item.fixturenames else "embedded"
+    if "running_broker" in item.fixturenames:
+        return "broker"
+    return item.callspec.params["engine"] if "engine" in item.fixturenames else "embedded"
 
 
 def pytest_collection_modifyitems(config, items):
