@@ -8,7 +8,7 @@ OBJS = $(SOURCES:.c=.o) $(PROTO).o
 EXTRA_CLEAN = $(PROTO).c $(PROTO).h $(OBJS:.o=.d) build
 
 PG_CPPFLAGS = -Isrc
-PG_CFLAGS = -pthread -Wextra -Wno-unused-parameter -Wno-sign-compare
+PG_CFLAGS = -pthread -Wextra -Wno-unused-parameter -Wno-sign-compare -Wno-missing-field-initializers
 WIRE_LIBS = -lprotobuf-c -llz4 -lzstd -lz -lsnappy
 SHLIB_LINK = $(WIRE_LIBS) -lssl -lcrypto -lcurl -pthread -Wl,-Bsymbolic-functions
 

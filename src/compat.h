@@ -5,7 +5,9 @@
 #ifndef PULSAR_COMPAT_H
 #define PULSAR_COMPAT_H
 
+#include "optimizer/pathnode.h"
 #include "storage/latch.h"
+#include "storage/lock.h"
 
 /* 16 moved the macros for variable-length values to their own header. */
 #if PG_VERSION_NUM >= 160000
@@ -15,6 +17,32 @@
 /* 17 gave wait event sets a resource owner in place of a memory context. */
 #if PG_VERSION_NUM < 170000
 #define CreateWaitEventSet(owner, nevents) CreateWaitEventSet(CurrentMemoryContext, nevents)
+#endif
+
+/* 17 replaced backend ids and the field pgprocno. */
+#if PG_VERSION_NUM < 170000
+#define MyProcNumber (MyProc->pgprocno)
+#endif
+
+/* 17 let this ask about stronger modes too. */
+#if PG_VERSION_NUM < 170000
+#define LockHeldByMe(tag, mode, or_stronger) LockHeldByMe(tag, mode)
+#endif
+
+/* 17 added a path's restrictions, and 18 its count of disabled nodes. */
+#if PG_VERSION_NUM < 170000
+#define create_foreignscan_path(root, rel, target, rows, disabled, startup, total, keys, outer,    \
+								outer_path, restrictions, fdw_private)                             \
+	create_foreignscan_path(root, rel, target, rows, startup, total, keys, outer, outer_path,      \
+							fdw_private)
+#elif PG_VERSION_NUM < 180000
+#define create_foreignscan_path(root, rel, target, rows, disabled, ...)                            \
+	create_foreignscan_path(root, rel, target, rows, __VA_ARGS__)
+#endif
+
+/* 18 split the header of EXPLAIN. */
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
 #endif
 
 /* 18 moved the attribute to the front of a declaration. */

@@ -67,6 +67,15 @@ pulsar_client_run(PulsarClient *client)
 }
 
 void
+pulsar_client_flush(PulsarClient *client)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &client->conns)
+		pulsar_conn_flush(dlist_container(PulsarConn, node, iter.cur));
+}
+
+void
 pulsar_client_watch(PulsarClient *client, PulsarWatch *watch)
 {
 	dlist_iter iter;

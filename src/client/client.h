@@ -58,6 +58,9 @@ extern PulsarClient *pulsar_client_create(const PulsarServer *server);
 /* Reads what has arrived, and fails what has timed out. */
 extern void pulsar_client_run(PulsarClient *client);
 
+/* Writes what it can. */
+extern void pulsar_client_flush(PulsarClient *client);
+
 /* Writes what it can, and adds to "watch" what would let the client get further. */
 extern void pulsar_client_watch(PulsarClient *client, PulsarWatch *watch);
 

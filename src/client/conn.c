@@ -43,12 +43,6 @@ use_up(PulsarBuffer *buffer, int size)
 	}
 }
 
-static bool
-same_text(const char *a, const char *b)
-{
-	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
-}
-
 PulsarConn *
 pulsar_conn_to(PulsarClient *client, const PulsarAddress *address, const char *proxy_to)
 {
@@ -62,8 +56,8 @@ pulsar_conn_to(PulsarClient *client, const PulsarAddress *address, const char *p
 	{
 		conn = dlist_container(PulsarConn, node, iter.cur);
 		if (conn->state != PULSAR_CONN_FAILED &&
-			same_text(conn->sock.address.label, address->label) &&
-			same_text(conn->proxy_to, proxy_to))
+			pulsar_same_text(conn->sock.address.label, address->label) &&
+			pulsar_same_text(conn->proxy_to, proxy_to))
 			return conn;
 	}
 
@@ -145,7 +139,8 @@ pulsar_conn_fail(PulsarConn *conn, const PulsarError *error)
 	while (!dlist_is_empty(&conn->handles))
 		pulsar_handle_fail(dlist_head_element(PulsarHandle, node, &conn->handles), error);
 
-	if (same_text(conn->sock.address.label, client->url.addresses[client->service_host].label))
+	if (pulsar_same_text(conn->sock.address.label,
+						 client->url.addresses[client->service_host].label))
 		client->service_host = (client->service_host + 1) % client->url.count;
 	pulsar_client_stir(client);
 }
@@ -431,24 +426,36 @@ pulsar_conn_run(PulsarConn *conn)
 		free_conn(conn);
 }
 
+static PulsarBuffer *
+output(PulsarConn *conn)
+{
+	return conn->state == PULSAR_CONN_READY ? &conn->out : &conn->greeting;
+}
+
+void
+pulsar_conn_flush(PulsarConn *conn)
+{
+	PulsarBytes unsent = unused_part(output(conn));
+	bool congested = pulsar_conn_congested(conn);
+
+	if (conn->state == PULSAR_CONN_DIALING || conn->state == PULSAR_CONN_FAILED || unsent.size == 0)
+		return;
+	use_up(output(conn), pulsar_socket_write(&conn->sock, unsent.data, unsent.size));
+	if (congested && !pulsar_conn_congested(conn))
+		pulsar_client_stir(conn->client);
+}
+
 void
 pulsar_conn_watch(PulsarConn *conn, PulsarWatch *watch)
 {
-	PulsarBuffer *out = conn->state == PULSAR_CONN_READY ? &conn->out : &conn->greeting;
-	bool congested = pulsar_conn_congested(conn);
-
 	if (conn->state == PULSAR_CONN_DIALING && pulsar_socket_connect(&conn->sock))
 		conn->state = PULSAR_CONN_GREETING;
 	if (conn->state != PULSAR_CONN_FAILED)
 		check_timeouts(conn);
-
-	if (conn->state != PULSAR_CONN_FAILED && conn->sock.connected && unused_part(out).size > 0)
-		use_up(out, pulsar_socket_write(&conn->sock, unused_part(out).data, unused_part(out).size));
-	if (congested && !pulsar_conn_congested(conn))
-		pulsar_client_stir(conn->client);
+	pulsar_conn_flush(conn);
 
 	if (pulsar_failed(&conn->sock.error))
 		pulsar_conn_fail(conn, &conn->sock.error);
 	if (conn->state != PULSAR_CONN_FAILED)
-		pulsar_socket_watch(&conn->sock, unused_part(out).size > 0, watch);
+		pulsar_socket_watch(&conn->sock, unused_part(output(conn)).size > 0, watch);
 }

@@ -28,14 +28,14 @@ typedef struct PulsarConn
 	PulsarClient *client;
 	PulsarConnState state;
 	PulsarSocket sock;
-	char *proxy_to; /* the broker behind this address, or NULL */
+	char *proxy_to;		  /* the broker behind this address, or NULL */
 	int max_message_size; /* 0 until it is ready */
 	PulsarBuffer in;
 	PulsarBuffer greeting;
 	PulsarBuffer out;
-	TimestampTz heard_at; /* or opened at */
+	TimestampTz heard_at;  /* or opened at */
 	TimestampTz pinged_at; /* 0 unless we have heard nothing since */
-	dlist_head requests;  /* oldest first */
+	dlist_head requests;   /* oldest first */
 	dlist_head handles;
 } PulsarConn;
 
@@ -89,6 +89,7 @@ pulsar_request_done(const PulsarRequest *request)
 
 /* For client.c. */
 extern void pulsar_conn_run(PulsarConn *conn);
+extern void pulsar_conn_flush(PulsarConn *conn);
 extern void pulsar_conn_watch(PulsarConn *conn, PulsarWatch *watch);
 extern void pulsar_conn_release(PulsarConn *conn);
 

@@ -17,14 +17,6 @@ typedef struct PulsarConsumerOptions
 	bool may_create_topic;
 } PulsarConsumerOptions;
 
-/* Where a partition and a subscription stand. */
-typedef struct PulsarBounds
-{
-	PulsarPosition floor; /* all before it is acknowledged */
-	PulsarPosition end;	  /* after the last entry; the first position if there is none */
-	int64 backlog;		  /* entries; -1 if unknown */
-} PulsarBounds;
-
 typedef struct PulsarConsumer
 {
 	PulsarHandle handle;

@@ -228,8 +228,8 @@ pulsar_producer_poll(PulsarProducer *producer)
 		pulsar_client_due(client, TimestampTzPlusMilliseconds(producer->progress_at,
 															  client->server->request_timeout)))
 	{
-		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE,
-					"%s sent no receipt within request_timeout", handle->conn->sock.address.label);
+		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "%s sent no receipt within request_timeout",
+					handle->conn->sock.address.label);
 		pulsar_handle_fail(handle, &error);
 		return false;
 	}

@@ -12,7 +12,7 @@ typedef struct PulsarSocket
 {
 	PulsarAddress address;
 	bool nodelay;
-	PulsarResolver *resolver;	/* NULL once connected */
+	PulsarResolver *resolver;	 /* NULL once connected */
 	const struct addrinfo *next; /* the next address to try */
 	bool resolved;
 	bool connected;

@@ -32,6 +32,21 @@ pulsar_bytes_of(const StringInfoData *buffer)
 	return (PulsarBytes){buffer->data, buffer->len};
 }
 
+static inline bool
+pulsar_same_bytes(PulsarBytes a, PulsarBytes b)
+{
+	if (a.data == NULL || b.data == NULL)
+		return a.data == b.data;
+	return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+/* Either may be NULL. */
+static inline bool
+pulsar_same_text(const char *a, const char *b)
+{
+	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
+}
+
 /* Moves the first "size" bytes of "from" to "part".  False if there are not that many. */
 static inline bool
 pulsar_take(PulsarBytes *from, uint64 size, PulsarBytes *part)
@@ -51,6 +66,12 @@ pulsar_get_u32(const char *at)
 
 	memcpy(&value, at, sizeof(value));
 	return pg_ntoh32(value);
+}
+
+static inline int64
+pulsar_get_i64(const char *at)
+{
+	return (int64) ((uint64) pulsar_get_u32(at) << 32 | pulsar_get_u32(at + 4));
 }
 
 static inline void

@@ -16,11 +16,12 @@ binary(PulsarBytes bytes)
 	return (ProtobufCBinaryData){bytes.size, (uint8 *) bytes.data};
 }
 
+/* A batch's metadata repeats the keys of its first message. */
 int64
-pulsar_entry_size_bound(const PulsarMessage *message, int packed_size)
+pulsar_entry_size_bound(const PulsarMessage *message)
 {
-	return (int64) packed_size + message->key.size + message->ordering_key.size +
-		   METADATA_ALLOWANCE;
+	return (int64) message->payload.size + message->properties.fields.size +
+		   2 * ((int64) message->key.size + message->ordering_key.size) + METADATA_ALLOWANCE;
 }
 
 void

@@ -55,11 +55,8 @@ typedef struct PulsarEntryReader
 
 extern void pulsar_entry_append(StringInfo out, const PulsarBatch *batch);
 
-/*
- * No entry that holds only this packed message is larger than the result.  A batch's metadata
- * repeats the keys of its first message.
- */
-extern int64 pulsar_entry_size_bound(const PulsarMessage *message, int packed_size);
+/* No entry that holds only this message is larger than the result. */
+extern int64 pulsar_entry_size_bound(const PulsarMessage *message);
 
 /* An entry that cannot be understood counts as one message, which fails when it is read. */
 extern PulsarEntryInfo pulsar_entry_inspect(PulsarBytes data);

@@ -9,8 +9,8 @@
 
 typedef struct PulsarError
 {
-	int sqlstate; /* 0 if there is no error */
-	bool lasting; /* trying again will not help until someone acts */
+	int sqlstate;				  /* 0 if there is no error */
+	bool lasting;				  /* trying again will not help until someone acts */
 	char text[PULSAR_ERROR_SIZE]; /* may be cut in mid-character */
 } PulsarError;
 

@@ -29,15 +29,15 @@ extern const char *pulsar_parse_topic(const char *name, const char *namespace,
 /* The name of a partition; or, for -1, of the topic.  The result is palloc'd. */
 extern char *pulsar_partition_name(const char *topic, int partition);
 
-/* A topic with 0 partitions has one log, which is partition -1. */
+/* A topic that is not partitioned has 0 partitions, and counts as having one numbered -1. */
 static inline int
-pulsar_log_count(int partitions)
+pulsar_partition_count(int partitions)
 {
 	return Max(partitions, 1);
 }
 
 static inline int
-pulsar_log_partition(int partitions, int index)
+pulsar_partition_at(int partitions, int index)
 {
 	return partitions == 0 ? -1 : index;
 }

@@ -184,11 +184,8 @@ pack_position(StringInfo out, PulsarPosition position)
 static PulsarPosition
 unpack_position(const char *at)
 {
-	return (PulsarPosition){
-		(int64) ((uint64) pulsar_get_u32(at) << 32 | pulsar_get_u32(at + 4)),
-		(int64) ((uint64) pulsar_get_u32(at + 8) << 32 | pulsar_get_u32(at + 12)),
-		(int32) pulsar_get_u32(at + 16),
-	};
+	return (PulsarPosition){pulsar_get_i64(at), pulsar_get_i64(at + 8),
+							(int32) pulsar_get_u32(at + 16)};
 }
 
 void

@@ -34,6 +34,14 @@ typedef struct PulsarRanges
 	PulsarRange items[FLEXIBLE_ARRAY_MEMBER];
 } PulsarRanges;
 
+/* Where a partition and a subscription stand. */
+typedef struct PulsarBounds
+{
+	PulsarPosition floor; /* all before it is acknowledged */
+	PulsarPosition end;	  /* after the last entry; the first position if there is none */
+	int64 backlog;		  /* entries; -1 if unknown */
+} PulsarBounds;
+
 #define PULSAR_RANGES_SIZE(capacity)                                                               \
 	(offsetof(PulsarRanges, items) + (size_t) (capacity) * sizeof(PulsarRange))
 
@@ -78,6 +86,14 @@ pulsar_message_position(int64 ledger, int64 entry, int index, int count)
 	return index < count ? (PulsarPosition){ledger, entry, index} : pulsar_entry_end(ledger, entry);
 }
 
+/* The reverse, for a position in the entry or after it. */
+static inline int
+pulsar_index_in(PulsarPosition position, int64 ledger, int64 entry, int count)
+{
+	return position.ledger == ledger && position.entry == entry ? Min(position.index, count)
+																: count;
+}
+
 /* The index of the first range that ends after "position", or the count. */
 extern int pulsar_ranges_search(const PulsarRanges *set, PulsarPosition position);
 
@@ -88,7 +104,7 @@ extern uint64 pulsar_ranges_at(const PulsarRanges *set, PulsarPosition position,
 /* Whether one range holds all from "start" to "end". */
 extern bool pulsar_ranges_cover(const PulsarRanges *set, PulsarPosition start, PulsarPosition end);
 
-/* Where the range that begins at the first position ends. */
+/* Where the range that begins at the first position ends; or that position. */
 extern PulsarPosition pulsar_ranges_floor(const PulsarRanges *set);
 
 /* Overwrites "range" with its tag, or clears it if that is 0.  Needs room for two more ranges. */

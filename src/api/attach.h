@@ -1,0 +1,42 @@
+/*
+ * attach.h
+ *	  A backend's dealings with the feeder of a subscription.
+ */
+#ifndef PULSAR_ATTACH_H
+#define PULSAR_ATTACH_H
+
+#include "api/target.h"
+#include "queue/subscription.h"
+
+/* A wait for the feeder. */
+typedef struct PulsarAttendance
+{
+	const PulsarTarget *target;
+	PulsarSubscription *subscription;
+	uint64 request;	   /* our latest, to catch up; 0 if none */
+	TimestampTz since; /* of the last progress */
+} PulsarAttendance;
+
+/* Finds the subscription's shared state.  If it must be made, first checks that it exists. */
+extern PulsarAttendance pulsar_attend(const PulsarTarget *target);
+
+/* Asks the feeder to attach, and to catch up with the log. */
+extern void pulsar_request_sync(PulsarAttendance *attendance);
+
+/*
+ * Whether to stop waiting for the feeder: if so, "reason" is set or cleared.  With "hasty", any
+ * failure is enough.  With "answered", only a failure that has lasted.
+ */
+extern bool pulsar_feeder_lost(const PulsarAttendance *attendance, bool answered, bool hasty,
+							   PulsarError *reason);
+
+/* Sleeps until the subscription changes, "deadline" passes, or a pulse is due. */
+extern void pulsar_await_change(const PulsarAttendance *attendance, TimestampTz deadline);
+
+pg_noreturn extern void pulsar_cannot_consume(const PulsarTarget *target,
+											  const PulsarError *reason);
+
+/* Waits until messages of "partition" can be leased. */
+extern void pulsar_await_partition(PulsarAttendance *attendance, int partition);
+
+#endif

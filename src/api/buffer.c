@@ -1,0 +1,318 @@
+/*
+ * buffer.c
+ *	  The messages that this transaction has published and not yet written to the outbox.
+ *
+ * They are written at pre-commit, and whenever they pass WRITE_SIZE, as one row for each topic.
+ *
+ * Writing inside a subtransaction is the hard case.  It must include the ancestors' messages, or
+ * they would follow later ones; but the rows vanish if the subtransaction aborts.  So the
+ *ancestors' messages stay in the buffer, counted as written, until it has merged into its parent;
+ *and if it aborts they count as unwritten again.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "api/buffer.h"
+#include "api/target.h"
+#include "api/xact.h"
+#include "log/wait.h"
+#include "store/server.h"
+#include "wire/entry.h"
+
+#define WRITE_SIZE (1024 * 1024)
+
+/* Precedes each packed message.  It is not aligned. */
+typedef struct Header
+{
+	int place;
+	int size;
+} Header;
+
+typedef struct Place
+{
+	PulsarPlace name;
+	uint32 hash;
+	StringInfo row; /* these two only while writing */
+	int count;
+} Place;
+
+/* A transaction level that has published, and how things stood when it began to. */
+typedef struct Level
+{
+	struct Level *parent;
+	int level;
+	int start;
+	int written;
+} Level;
+
+typedef struct Pending
+{
+	MemoryContext context;
+	StringInfoData records;
+	int length;	 /* of whole records; an error can leave part of one after that */
+	int written; /* the records before this are in rows */
+	Level *innermost;
+	List *places;
+} Pending;
+
+static Pending *buffer;
+static bool write_through;
+
+/* Rises when a destination's place, or the lock that it took, may be gone. */
+static uint64 epoch = 1;
+
+bool
+pulsar_buffer_in_use(void)
+{
+	return buffer != NULL;
+}
+
+static void
+create_buffer(void)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopTransactionContext, "pulsar buffer", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Pending *created = palloc0(sizeof(Pending));
+
+	created->context = context;
+	initStringInfo(&created->records);
+	MemoryContextSwitchTo(caller);
+	buffer = created;
+}
+
+static int
+place_number(PulsarPlace name)
+{
+	uint32 hash = hash_bytes((const unsigned char *) name.topic, (int) strlen(name.topic));
+	MemoryContext caller;
+	ListCell *cell;
+	Place *place;
+
+	foreach(cell, buffer->places)
+	{
+		place = lfirst(cell);
+		if (place->hash == hash && pulsar_same_place(place->name, name))
+			return foreach_current_index(cell);
+	}
+
+	caller = MemoryContextSwitchTo(buffer->context);
+	place = palloc(sizeof(Place));
+	*place = (Place){.name = {pstrdup(name.server), pstrdup(name.topic)}, .hash = hash};
+	buffer->places = lappend(buffer->places, place);
+	MemoryContextSwitchTo(caller);
+	return list_length(buffer->places) - 1;
+}
+
+/* The worker creates topics for the engine, and does not know under which name it was addressed. */
+static void
+check_embedded_topic(const PulsarTarget *target)
+{
+	PulsarLog *log;
+
+	if (target->server->auto_create_topics || strcmp(target->server->name, PULSAR_EMBEDDED) != 0)
+		return;
+	log = pulsar_log_open(target->server);
+	pulsar_log_await_topic(pulsar_log_topic(log, target->topic.full, NULL, false),
+						   "publish to topic");
+	pulsar_log_close(log);
+}
+
+void
+pulsar_buffer_resolve(PulsarDestination *destination)
+{
+	PulsarTarget target;
+
+	pulsar_xact_require_writable("pulsar.publish()");
+	target =
+		pulsar_resolve(destination->server, destination->topic, NULL, false, destination->role);
+	check_embedded_topic(&target);
+	if (buffer == NULL)
+		create_buffer();
+	destination->place = place_number(pulsar_target_place(&target));
+	destination->max_message_size = target.server->max_message_size;
+	destination->configuration = pulsar_configuration_peek();
+	destination->epoch = epoch;
+}
+
+static void
+enter_level(void)
+{
+	int level = GetCurrentTransactionNestLevel();
+	Level *entered;
+
+	if (buffer->innermost && buffer->innermost->level == level)
+		return;
+	entered = MemoryContextAlloc(buffer->context, sizeof(Level));
+	*entered = (Level){buffer->innermost, level, buffer->length, buffer->written};
+	buffer->innermost = entered;
+}
+
+/* Forgets the innermost level's own records that are written, since their rows share its fate. */
+static void
+drop_written(void)
+{
+	int start = buffer->innermost->start;
+
+	if (buffer->written <= start)
+		return;
+	memmove(buffer->records.data + start, buffer->records.data + buffer->written,
+			buffer->length - buffer->written);
+	buffer->length -= buffer->written - start;
+	buffer->written = start;
+}
+
+static void
+write_rows(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	ListCell *cell;
+
+	foreach(cell, buffer->places)
+		((Place *) lfirst(cell))->row = NULL;
+
+	for (int at = buffer->written; at < buffer->length;)
+	{
+		Header header;
+		Place *place;
+
+		memcpy(&header, buffer->records.data + at, sizeof(header));
+		at += sizeof(header);
+		place = list_nth(buffer->places, header.place);
+		if (place->row == NULL)
+		{
+			place->row = makeStringInfo();
+			place->count = 0;
+		}
+		pulsar_append(place->row, pulsar_bytes(buffer->records.data + at, header.size));
+		place->count++;
+		at += header.size;
+	}
+
+	foreach(cell, buffer->places)
+	{
+		Place *place = lfirst(cell);
+
+		if (place->row)
+			pulsar_outbox_insert(place->name, 0, place->count, pulsar_bytes_of(place->row), now);
+	}
+}
+
+/* An error here aborts the present level, which undoes all that it did. */
+void
+pulsar_buffer_write(void)
+{
+	MemoryContext scratch;
+	MemoryContext caller;
+
+	if (buffer == NULL || buffer->written == buffer->length)
+		return;
+	enter_level();
+	scratch = AllocSetContextCreate(CurTransactionContext, "pulsar rows", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(scratch);
+	write_rows();
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+
+	buffer->written = buffer->length;
+	drop_written();
+	pulsar_xact_wake_worker();
+}
+
+static void
+check_size(const PulsarDestination *destination, int64 size)
+{
+	const Place *place;
+
+	if (size <= destination->max_message_size)
+		return;
+	place = list_nth(buffer->places, destination->place);
+	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("message is too large for topic \"%s\"", place->name.topic),
+			errdetail("With its metadata it could take %lld bytes, and the limit is %d.",
+					  (long long) size, destination->max_message_size));
+}
+
+void
+pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message)
+{
+	StringInfo records;
+	Header header;
+
+	if (destination->epoch != epoch || destination->configuration != pulsar_configuration_peek() ||
+		XactReadOnly)
+		pulsar_buffer_resolve(destination);
+	check_size(destination, pulsar_entry_size_bound(message));
+	enter_level();
+
+	records = &buffer->records;
+	records->len = buffer->length;
+	pulsar_reserve(records, sizeof(header));
+	records->len += sizeof(header);
+	pulsar_message_append(records, message);
+	header = (Header){destination->place, records->len - buffer->length - (int) sizeof(header)};
+	memcpy(records->data + buffer->length, &header, sizeof(header));
+	buffer->length = records->len;
+
+	if (buffer->length - buffer->written >= WRITE_SIZE || write_through)
+		pulsar_buffer_write();
+}
+
+/* Another extension's pre-commit callback may run after ours, and publish. */
+void
+pulsar_buffer_write_through(void)
+{
+	pulsar_buffer_write();
+	write_through = true;
+}
+
+static void
+leave_level(void)
+{
+	Level *left = buffer->innermost;
+
+	buffer->innermost = left->parent;
+	pfree(left);
+}
+
+void
+pulsar_buffer_subcommit(int level)
+{
+	Level *innermost = buffer ? buffer->innermost : NULL;
+
+	if (innermost == NULL || innermost->level != level)
+		return;
+	if (innermost->parent == NULL || innermost->parent->level < level - 1)
+		innermost->level--;
+	else
+	{
+		leave_level();
+		drop_written();
+	}
+}
+
+void
+pulsar_buffer_subabort(int level)
+{
+	epoch++;
+	if (buffer == NULL || buffer->innermost == NULL || buffer->innermost->level != level)
+		return;
+	buffer->length = buffer->innermost->start;
+	buffer->written = buffer->innermost->written;
+	leave_level();
+}
+
+void
+pulsar_buffer_discard(void)
+{
+	write_through = false;
+	if (buffer == NULL)
+		return;
+	MemoryContextDelete(buffer->context);
+	buffer = NULL;
+	epoch++;
+}

@@ -1,0 +1,43 @@
+/*
+ * buffer.h
+ *	  The messages that this transaction has published and not yet written to the outbox.
+ */
+#ifndef PULSAR_BUFFER_H
+#define PULSAR_BUFFER_H
+
+#include "wire/message.h"
+
+/*
+ * Where to publish, as the user wrote it.  It is resolved when first used, and again when that
+ * may have gone stale, so it can be kept for as long as its strings.
+ */
+typedef struct PulsarDestination
+{
+	const char *server;
+	const char *topic;
+	Oid role; /* whose rights count */
+
+	/* Zero at first. */
+	uint64 epoch;
+	uint64 configuration;
+	int place;
+	int max_message_size;
+} PulsarDestination;
+
+/* Resolves now, so that a mistake shows even if nothing is published. */
+extern void pulsar_buffer_resolve(PulsarDestination *destination);
+
+/* Raises an error if the log could never take the message. */
+extern void pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message);
+
+/* Writes what is buffered. */
+extern void pulsar_buffer_write(void);
+
+/* For the transaction callbacks.  After writing through, nothing is buffered any more. */
+extern bool pulsar_buffer_in_use(void);
+extern void pulsar_buffer_write_through(void);
+extern void pulsar_buffer_subcommit(int level);
+extern void pulsar_buffer_subabort(int level);
+extern void pulsar_buffer_discard(void);
+
+#endif

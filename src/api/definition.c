@@ -1,0 +1,233 @@
+/*
+ * definition.c
+ *	  What a foreign table's options and columns mean.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_type.h"
+#include "commands/defrem.h"
+#include "foreign/foreign.h"
+#include "utils/builtins.h"
+#include "utils/rel.h"
+
+#include "api/compose.h"
+#include "api/definition.h"
+
+const char *const pulsar_table_options[] = {"topic", "subscription", "format", "key", NULL};
+const char *const pulsar_column_options[] = {"field", "metadata", NULL};
+
+static const char *const format_names[] = {
+	[PULSAR_FORMAT_AUTO] = "auto",
+	[PULSAR_FORMAT_JSON] = "json",
+	[PULSAR_FORMAT_TEXT] = "text",
+	[PULSAR_FORMAT_BYTES] = "bytes",
+	NULL,
+};
+
+static const struct
+{
+	const char *name;
+	Oid type;
+	bool or_bytea;
+} metadata[] = {
+	[PULSAR_KEY] = {"_key", TEXTOID},
+	[PULSAR_KEY_BYTES] = {"_key_bytes", BYTEAOID},
+	[PULSAR_ORDERING_KEY] = {"_ordering_key", TEXTOID, true},
+	[PULSAR_PROPERTIES] = {"_properties", JSONBOID},
+	[PULSAR_EVENT_TIME] = {"_event_time", TIMESTAMPTZOID},
+	[PULSAR_DELIVER_AT] = {"_deliver_at", TIMESTAMPTZOID},
+	[PULSAR_PAYLOAD] = {"_payload", TEXTOID, true},
+	[PULSAR_VALUE] = {"_value", JSONBOID},
+	[PULSAR_PUBLISH_TIME] = {"_publish_time", TIMESTAMPTZOID},
+	[PULSAR_PRODUCER_NAME] = {"_producer_name", TEXTOID},
+	[PULSAR_SEQUENCE_ID] = {"_sequence_id", INT8OID},
+	[PULSAR_SCHEMA_VERSION] = {"_schema_version", INT8OID},
+	[PULSAR_REPLICATED_FROM] = {"_replicated_from", TEXTOID},
+	[PULSAR_ENCRYPTION] = {"_encryption", JSONBOID},
+	[PULSAR_OP] = {"_op", TEXTOID},
+	[PULSAR_MESSAGE_ID] = {"_message_id", TEXTOID},
+	[PULSAR_POSITION] = {"_position", NUMERICOID},
+	[PULSAR_TOPIC] = {"_topic", TEXTOID},
+	[PULSAR_PARTITION] = {"_partition", INT4OID},
+	[PULSAR_REDELIVERY_COUNT] = {"_redelivery_count", INT4OID},
+	[PULSAR_ERROR] = {"_error", TEXTOID},
+};
+
+static PulsarFormat
+format_named(const char *name)
+{
+	for (int i = 0; format_names[i]; i++)
+	{
+		if (pg_strcasecmp(name, format_names[i]) == 0)
+			return (PulsarFormat) i;
+	}
+	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "format", name, format_names);
+}
+
+/* The underscore is optional, which matters only in the option. */
+static PulsarSource
+metadata_named(const char *name)
+{
+	const char *names[lengthof(metadata) + 1] = {0};
+
+	for (size_t i = 0; i < lengthof(metadata); i++)
+	{
+		names[i] = metadata[i].name;
+		if (strcmp(name, names[i]) == 0 || strcmp(name, names[i] + 1) == 0)
+			return (PulsarSource) i;
+	}
+	pulsar_unknown_name(ERRCODE_FDW_INVALID_COLUMN_NAME, "metadata column", name, names);
+}
+
+static char *
+option_value(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			return defGetString(lfirst(cell));
+	}
+	return NULL;
+}
+
+void
+pulsar_parse_table_options(List *options, PulsarDefinition *definition)
+{
+	const char *format = option_value(options, "format");
+	const char *subscription = option_value(options, "subscription");
+
+	definition->topic = option_value(options, "topic");
+	definition->subscription = subscription;
+	definition->format = format ? format_named(format) : PULSAR_FORMAT_AUTO;
+
+	if (definition->topic == NULL)
+		ereport(ERROR, errcode(ERRCODE_FDW_OPTION_NAME_NOT_FOUND),
+				errmsg("a foreign table of the wrapper \"pulsar\" needs the option \"topic\""));
+	(void) pulsar_check_topic(definition->topic, PULSAR_DEFAULT_NAMESPACE, subscription == NULL);
+	if (subscription)
+		pulsar_check_name("subscription", subscription, pulsar_check_subscription(subscription));
+}
+
+void
+pulsar_parse_column_options(List *options, PulsarColumn *column)
+{
+	const char *name = option_value(options, "metadata");
+
+	column->field = option_value(options, "field");
+	if (name && column->field)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a column cannot have both \"field\" and \"metadata\""));
+	if (column->field && column->field[0] == '/')
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("JSON pointers are not supported in \"field\""));
+	column->source = name ? metadata_named(name) : PULSAR_FIELD;
+}
+
+static void
+check_type(const PulsarColumn *column, Form_pg_attribute attribute, Oid type, bool or_bytea)
+{
+	Oid actual = attribute->atttypid == VARCHAROID ? TEXTOID : attribute->atttypid;
+
+	if ((actual != type && !(or_bytea && actual == BYTEAOID)) || attribute->atttypmod >= 0)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("column \"%s\" must have type %s%s", column->name, format_type_be(type),
+					   or_bytea ? " or bytea" : ""));
+}
+
+static PulsarColumn *
+define_column(Relation table, Form_pg_attribute attribute, PulsarFormat format)
+{
+	PulsarColumn *column = palloc0(sizeof(PulsarColumn));
+
+	column->attnum = attribute->attnum;
+	column->name = pstrdup(NameStr(attribute->attname));
+	column->binary = attribute->atttypid == BYTEAOID;
+	pulsar_parse_column_options(GetForeignColumnOptions(RelationGetRelid(table), column->attnum),
+								column);
+	if (column->source == PULSAR_FIELD && column->field == NULL && column->name[0] == '_')
+		column->source = metadata_named(column->name);
+
+	if (column->source != PULSAR_FIELD)
+		check_type(column, attribute, metadata[column->source].type,
+				   metadata[column->source].or_bytea);
+	else if (format == PULSAR_FORMAT_TEXT || format == PULSAR_FORMAT_BYTES)
+	{
+		column->source = PULSAR_PAYLOAD;
+		check_type(column, attribute, format == PULSAR_FORMAT_TEXT ? TEXTOID : BYTEAOID, false);
+	}
+	else if (column->field == NULL)
+		column->field = column->name;
+	return column;
+}
+
+PulsarDefinition *
+pulsar_definition(Relation table)
+{
+	PulsarDefinition *definition = palloc0(sizeof(PulsarDefinition));
+	ForeignTable *foreign = GetForeignTable(RelationGetRelid(table));
+	const char *key = option_value(foreign->options, "key");
+	int bodies = 0;
+
+	definition->desc = RelationGetDescr(table);
+	definition->owner = table->rd_rel->relowner;
+	definition->server = GetForeignServer(foreign->serverid)->servername;
+	pulsar_parse_table_options(foreign->options, definition);
+	if (key)
+		definition->key = pulsar_named_columns(definition->desc, key, "key");
+
+	for (int i = 0; i < definition->desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(definition->desc, i);
+		PulsarColumn *column;
+
+		if (attribute->attisdropped)
+			continue;
+		column = define_column(table, attribute, definition->format);
+		definition->columns = lappend(definition->columns, column);
+		if (column->source == PULSAR_PAYLOAD && column->name[0] != '_' && ++bodies > 1 &&
+			definition->format >= PULSAR_FORMAT_TEXT)
+			ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+					errmsg("a table of format \"%s\" can have only one column for the body",
+						   format_names[definition->format]));
+	}
+	return definition;
+}
+
+PulsarTarget
+pulsar_definition_target(const PulsarDefinition *definition)
+{
+	return pulsar_resolve(definition->server, definition->topic, definition->subscription,
+						  definition->subscription == NULL, definition->owner);
+}
+
+PulsarField *
+pulsar_body_fields(const List *columns, int *count)
+{
+	PulsarField *fields = palloc(list_length(columns) * sizeof(PulsarField));
+	ListCell *cell;
+
+	*count = 0;
+	foreach(cell, columns)
+	{
+		const PulsarColumn *column = lfirst(cell);
+
+		if (column->source == PULSAR_FIELD)
+			fields[(*count)++] = (PulsarField){column->attnum, column->field};
+	}
+	return fields;
+}
+
+PG_FUNCTION_INFO_V1(pulsar_check_foreign_table);
+
+Datum
+pulsar_check_foreign_table(PG_FUNCTION_ARGS)
+{
+	Relation table = table_open(PG_GETARG_OID(0), AccessShareLock);
+
+	(void) pulsar_definition(table);
+	table_close(table, AccessShareLock);
+	PG_RETURN_VOID();
+}

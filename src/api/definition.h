@@ -1,0 +1,91 @@
+/*
+ * definition.h
+ *	  What a foreign table's options and columns mean.
+ */
+#ifndef PULSAR_DEFINITION_H
+#define PULSAR_DEFINITION_H
+
+#include "utils/relcache.h"
+
+#include "api/target.h"
+#include "format/format.h"
+
+typedef enum PulsarFormat
+{
+	PULSAR_FORMAT_AUTO,
+	PULSAR_FORMAT_JSON,
+	PULSAR_FORMAT_TEXT,
+	PULSAR_FORMAT_BYTES
+} PulsarFormat;
+
+/* What a column holds.  The metadata columns come first, in the order of their table. */
+typedef enum PulsarSource
+{
+	/* These can be written. */
+	PULSAR_KEY,
+	PULSAR_KEY_BYTES,
+	PULSAR_ORDERING_KEY,
+	PULSAR_PROPERTIES,
+	PULSAR_EVENT_TIME,
+	PULSAR_DELIVER_AT,
+	PULSAR_PAYLOAD,
+
+	PULSAR_VALUE,
+	PULSAR_PUBLISH_TIME,
+	PULSAR_PRODUCER_NAME,
+	PULSAR_SEQUENCE_ID,
+	PULSAR_SCHEMA_VERSION,
+	PULSAR_REPLICATED_FROM,
+	PULSAR_ENCRYPTION,
+	PULSAR_OP,
+
+	/* These are known even of a message whose entry cannot be read. */
+	PULSAR_MESSAGE_ID,
+	PULSAR_POSITION,
+	PULSAR_TOPIC,
+	PULSAR_PARTITION,
+	PULSAR_REDELIVERY_COUNT,
+	PULSAR_ERROR,
+
+	PULSAR_FIELD /* of the body */
+} PulsarSource;
+
+typedef struct PulsarColumn
+{
+	AttrNumber attnum;
+	PulsarSource source;
+	const char *name;
+	const char *field; /* if that is its source */
+	bool binary;	   /* its type is bytea */
+} PulsarColumn;
+
+typedef struct PulsarDefinition
+{
+	TupleDesc desc;
+	Oid owner;
+	const char *server;
+	const char *topic;
+	const char *subscription;
+	PulsarFormat format;
+	List *key;	   /* column numbers */
+	List *columns; /* of PulsarColumn; none that is dropped */
+} PulsarDefinition;
+
+/* The names of the options of tables and of columns, each followed by NULL. */
+extern const char *const pulsar_table_options[];
+extern const char *const pulsar_column_options[];
+
+/* These check a list of DefElem, as far as is possible without the table. */
+extern void pulsar_parse_table_options(List *options, PulsarDefinition *definition);
+extern void pulsar_parse_column_options(List *options, PulsarColumn *column);
+
+/* Raises an error for a table that makes no sense.  It needs no server. */
+extern PulsarDefinition *pulsar_definition(Relation table);
+
+/* A foreign table works with its owner's rights, as a view does. */
+extern PulsarTarget pulsar_definition_target(const PulsarDefinition *definition);
+
+/* The columns among "columns" that come from the body. */
+extern PulsarField *pulsar_body_fields(const List *columns, int *count);
+
+#endif

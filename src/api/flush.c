@@ -1,0 +1,203 @@
+/*
+ * flush.c
+ *	  Waiting for committed messages to leave the outbox, and pulsar.flush().
+ *
+ * Every row that committed before the call lies before the present end of WAL.  So we ask the
+ *worker to look for new rows, and wait until it has looked and knows of no unsent row before that
+ *point. When there is no worker to ask, we look at the table.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
+#include "miscadmin.h"
+#include "utils/wait_event.h"
+
+#include "api/flush.h"
+#include "log/wait.h"
+#include "store/process.h"
+#include "store/topic.h"
+
+#define PULSE_MS 200
+
+/* A standby can only watch the primary ship.  Replay wakes no one. */
+#define STANDBY_POLL_MS 5
+#define STANDBY_PATIENCE_MS 3000
+
+typedef struct Flush
+{
+	PulsarPlace place; /* with no topic, all of the server's */
+	PulsarOutboxKey end;
+	uint64 request; /* 0 until we have asked */
+	bool on_standby;
+
+	/* Why it is not done. */
+	PulsarError reason;
+	char *topic;
+	TimestampTz progress_at;
+} Flush;
+
+static bool
+matches(PulsarPlace place, const PulsarTopicState *state)
+{
+	return (place.topic == NULL || strcmp(place.topic, state->topic) == 0) &&
+		   strcmp(place.server, state->server) == 0;
+}
+
+bool
+pulsar_worker_stall(PulsarError *error)
+{
+	bool stalled;
+
+	LWLockAcquire(&pulsar_anchor->lock, LW_SHARED);
+	stalled = pulsar_database->wanted && pulsar_database->no_slot;
+	LWLockRelease(&pulsar_anchor->lock);
+	if (stalled)
+	{
+		pulsar_fail(error, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+					"the worker cannot start, since all of max_worker_processes are in use");
+		return true;
+	}
+
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	stalled = pulsar_progress_stall(&pulsar_database->progress) != NULL;
+	if (stalled)
+		*error = pulsar_database->progress.error;
+	LWLockRelease(&pulsar_database->lock);
+	return stalled;
+}
+
+static Flush
+begin(PulsarPlace place)
+{
+	Flush flush = {
+		.place = place, .on_standby = RecoveryInProgress(), .progress_at = GetCurrentTimestamp()};
+
+	flush.end.lsn = flush.on_standby ? GetXLogReplayRecPtr(NULL) : GetXLogInsertRecPtr();
+	return flush;
+}
+
+static bool
+worker_is_past(Flush *flush)
+{
+	bool past;
+
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	past = pulsar_database->outbox_answered >= flush->request;
+	pulsar_foreach_shared(PulsarTopicState, state, pulsar_database->topics)
+	{
+		if (!pulsar_outbox_before(state->unsent_from, flush->end) || !matches(flush->place, state))
+			continue;
+		past = false;
+		flush->progress_at = Max(flush->progress_at, state->progress.progress_at);
+		if (pulsar_progress_stall(&state->progress))
+			flush->reason = state->progress.error;
+		if (pulsar_progress_stall(&state->progress) || !pulsar_failed(&flush->reason))
+			flush->topic = state->topic; /* which never changes */
+	}
+	LWLockRelease(&pulsar_database->lock);
+	return past;
+}
+
+static bool
+done(Flush *flush)
+{
+	PulsarError stall;
+	bool stalled;
+
+	pulsar_clear_error(&flush->reason);
+	if (flush->on_standby)
+		return !pulsar_outbox_holds(flush->place, flush->end);
+
+	stalled = pulsar_worker_stall(&stall);
+	if (stalled || !pulsar_worker_running())
+	{
+		if (!pulsar_outbox_holds(flush->place, flush->end))
+			return true;
+		pulsar_wake_worker();
+	}
+	if (flush->request == 0)
+		flush->request = pulsar_request_shipping();
+	if (worker_is_past(flush))
+		return true;
+	if (stalled && !pulsar_failed(&flush->reason))
+		flush->reason = stall;
+	return false;
+}
+
+/* With no "server", waits until "deadline"; with one, for as long as its patience lasts. */
+static bool
+await(Flush *flush, TimestampTz deadline, const PulsarServer *server)
+{
+	bool finished;
+
+	ConditionVariablePrepareToSleep(&pulsar_database->shipped);
+	while (!(finished = done(flush)))
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		TimestampTz pulse =
+			TimestampTzPlusMilliseconds(now, flush->on_standby ? STANDBY_POLL_MS : PULSE_MS);
+
+		if (server)
+			deadline = pulsar_patience(server, flush->progress_at, &flush->reason);
+		if (now >= deadline)
+			break;
+		(void) ConditionVariableTimedSleep(
+			&pulsar_database->shipped, TimestampDifferenceMilliseconds(now, Min(deadline, pulse)),
+			PG_WAIT_EXTENSION);
+	}
+	ConditionVariableCancelSleep();
+	return finished;
+}
+
+bool
+pulsar_await_shipping(const PulsarTarget *target, PulsarError *reason)
+{
+	Flush flush = begin(pulsar_target_place(target));
+
+	if (await(&flush, TimestampTzPlusMilliseconds(flush.progress_at, STANDBY_PATIENCE_MS),
+			  flush.on_standby ? NULL : target->server))
+		return true;
+	if (flush.on_standby)
+		pulsar_refuse(&flush.reason, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+					  "this standby has yet to see the primary ship them");
+	*reason = flush.reason;
+	return false;
+}
+
+int64
+pulsar_shipped_count(const PulsarTarget *target)
+{
+	int64 count = 0;
+
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	pulsar_foreach_shared(PulsarTopicState, state, pulsar_database->topics)
+	{
+		if (matches(pulsar_target_place(target), state))
+			count = state->progress.total_messages;
+	}
+	LWLockRelease(&pulsar_database->lock);
+	return count;
+}
+
+PG_FUNCTION_INFO_V1(pulsar_flush);
+
+Datum
+pulsar_flush(PG_FUNCTION_ARGS)
+{
+	TimestampTz deadline = pulsar_deadline_argument(fcinfo, 0, "timeout");
+	char *topic = pulsar_optional_text(fcinfo, 1);
+	PulsarServer *server = pulsar_resolve_server(pulsar_optional_text(fcinfo, 2), GetUserId());
+	PulsarPlace place = {server->name,
+						 topic ? pulsar_check_topic(topic, server->namespace, true).full : NULL};
+	Flush flush = begin(place);
+
+	if (await(&flush, deadline, NULL) || !pulsar_outbox_holds(place, flush.end))
+		PG_RETURN_VOID();
+
+	if (!pulsar_failed(&flush.reason))
+		pulsar_fail(&flush.reason, ERRCODE_CONNECTION_FAILURE,
+					"the timeout passed before every message was stored");
+	pulsar_give_up(&flush.reason, flush.topic ? "flush topic" : "flush server",
+				   flush.topic ? flush.topic : server->name);
+}

@@ -1,0 +1,24 @@
+/*
+ * flush.h
+ *	  Waiting for committed messages to leave the outbox.
+ */
+#ifndef PULSAR_FLUSH_H
+#define PULSAR_FLUSH_H
+
+#include "api/target.h"
+#include "wire/error.h"
+
+/*
+ * For a read: waits until what was committed to the topic before the call is stored.  Gives up when
+ * the server's patience runs out with no progress, and then returns false, with the reason if there
+ * is one.  A lasting reason means that waiting longer would not help.
+ */
+extern bool pulsar_await_shipping(const PulsarTarget *target, PulsarError *reason);
+
+/* How many messages have been shipped to the topic. */
+extern int64 pulsar_shipped_count(const PulsarTarget *target);
+
+/* Sets "error" and returns true if something holds up the worker as a whole. */
+extern bool pulsar_worker_stall(PulsarError *error);
+
+#endif

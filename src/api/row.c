@@ -1,0 +1,321 @@
+/*
+ * row.c
+ *	  From a message that was read to a row of a foreign table.
+ */
+#include "postgres.h"
+
+#include "common/base64.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+
+#include "api/row.h"
+#include "store/clock.h"
+
+struct PulsarRowBuilder
+{
+	TupleDesc desc;
+	const char *topic;
+	List *metadata; /* of PulsarColumn */
+	PulsarRowDecoder *body;
+	AttrNumber first_field;
+	bool needs_content;
+	const char *column; /* the metadata column being built, or NULL */
+};
+
+void
+pulsar_received_open(PulsarReceived *received, int partition, const PulsarEntry *entry)
+{
+	*received = (PulsarReceived){.partition = partition, .entry = entry, .index = -1};
+	received->problem = pulsar_entry_open(&received->reader, entry->data);
+}
+
+bool
+pulsar_received_next(PulsarReceived *received)
+{
+	if (received->entry == NULL || received->index + 1 >= received->entry->info.messages)
+		return false;
+	received->index++;
+	if (received->problem == NULL)
+		received->problem = pulsar_entry_next(&received->reader, &received->message);
+	if (received->problem)
+		received->message.compacted_out = false;
+	return true;
+}
+
+PulsarRowBuilder *
+pulsar_row_builder(const PulsarDefinition *definition, List *columns, const char *topic,
+				   bool lenient)
+{
+	PulsarRowBuilder *builder = palloc0(sizeof(PulsarRowBuilder));
+	int nfields;
+	PulsarField *fields = pulsar_body_fields(columns, &nfields);
+	ListCell *cell;
+
+	builder->desc = definition->desc;
+	builder->topic = topic;
+	builder->body = nfields > 0 ? pulsar_row_decoder(definition->desc, fields, nfields) : NULL;
+	builder->first_field = nfields > 0 ? fields[0].attnum : InvalidAttrNumber;
+	builder->needs_content = nfields > 0 || !lenient;
+	foreach(cell, columns)
+	{
+		PulsarColumn *column = lfirst(cell);
+
+		if (column->source != PULSAR_FIELD)
+			builder->metadata = lappend(builder->metadata, column);
+		builder->needs_content |= column->source < PULSAR_MESSAGE_ID;
+	}
+	return builder;
+}
+
+static char *
+message_id(const PulsarReceived *received)
+{
+	const Pulsar__Metadata *metadata = received->reader.metadata;
+
+	return psprintf("%lld:%lld:%d:%d", (long long) received->entry->ledger,
+					(long long) received->entry->id, received->partition,
+					metadata && metadata->has_batch_size ? received->index : -1);
+}
+
+/* The three numbers side by side, each with room for any value. */
+static Datum
+position(const PulsarReceived *received)
+{
+	char *digits = psprintf("%lld%019lld%08d", (long long) received->entry->ledger,
+							(long long) Max(received->entry->id, 0), received->index);
+
+	return DirectFunctionCall3(numeric_in, CStringGetDatum(digits), InvalidOid, Int32GetDatum(-1));
+}
+
+static Datum
+bytes_value(PulsarBytes bytes, bool binary, bool *isnull)
+{
+	*isnull = bytes.data == NULL;
+	if (*isnull)
+		return 0;
+	return PointerGetDatum(binary ? cstring_to_text_with_len(bytes.data, bytes.size)
+								  : pulsar_decode_text(bytes.data, bytes.size));
+}
+
+static Datum
+time_value(int64 milliseconds, bool *isnull)
+{
+	TimestampTz time = 0;
+
+	*isnull = milliseconds == 0;
+	if (!*isnull && !pulsar_from_unix_ms(milliseconds, &time))
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("timestamp out of range: %lld ms", (long long) milliseconds));
+	return TimestampTzGetDatum(time);
+}
+
+static PulsarBytes
+key_bytes(const PulsarMessage *message)
+{
+	int room = pg_b64_dec_len(message->key.size);
+	void *bytes;
+	int size;
+
+	if (message->key.data == NULL || !message->key_is_base64)
+		return message->key;
+	bytes = palloc(room);
+	if ((size = pg_b64_decode(message->key.data, message->key.size, bytes, room)) < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("the binary key is not valid base64"));
+	return pulsar_bytes(bytes, size);
+}
+
+static void
+push_string(JsonbParseState **state, JsonbIteratorToken token, PulsarBytes bytes)
+{
+	text *string = pulsar_decode_text(bytes.data, bytes.size);
+	JsonbValue value = {.type = jbvString,
+						.val.string = {(int) VARSIZE_ANY_EXHDR(string), VARDATA_ANY(string)}};
+
+	(void) pushJsonbValue(state, token, &value);
+}
+
+static Datum
+properties_value(PulsarProperties properties)
+{
+	JsonbParseState *state = NULL;
+	PulsarBytes name;
+	PulsarBytes value;
+
+	(void) pushJsonbValue(&state, WJB_BEGIN_OBJECT, NULL);
+	while (pulsar_property_take(&properties, &name, &value))
+	{
+		push_string(&state, WJB_KEY, name);
+		push_string(&state, WJB_VALUE, value);
+	}
+	return JsonbPGetDatum(JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, NULL)));
+}
+
+static PulsarBytes
+op_property(PulsarProperties properties)
+{
+	PulsarBytes name;
+	PulsarBytes value;
+
+	while (pulsar_property_take(&properties, &name, &value))
+	{
+		if (pulsar_same_bytes(name, pulsar_bytes("op", 2)))
+			return value;
+	}
+	return PULSAR_NO_BYTES;
+}
+
+static Datum
+schema_version(const Pulsar__Metadata *metadata, bool *isnull)
+{
+	const char *bytes = (const char *) metadata->schema_version.data;
+
+	*isnull = !metadata->has_schema_version || metadata->schema_version.len != sizeof(int64);
+	return *isnull ? 0 : Int64GetDatum(pulsar_get_i64(bytes));
+}
+
+static Datum
+metadata_value(const PulsarRowBuilder *builder, const PulsarColumn *column,
+			   const PulsarReceived *received, bool *isnull)
+{
+	const Pulsar__Metadata *metadata = received->reader.metadata;
+	const PulsarMessage *message = &received->message;
+	Datum value = 0;
+
+	*isnull = false;
+	switch (column->source)
+	{
+		case PULSAR_KEY:
+			return bytes_value(message->key, false, isnull);
+		case PULSAR_KEY_BYTES:
+			return bytes_value(key_bytes(message), true, isnull);
+		case PULSAR_ORDERING_KEY:
+			return bytes_value(message->ordering_key, column->binary, isnull);
+		case PULSAR_PROPERTIES:
+			return properties_value(message->properties);
+		case PULSAR_EVENT_TIME:
+			return time_value(message->event_time, isnull);
+		case PULSAR_DELIVER_AT:
+			return time_value(message->deliver_at, isnull);
+		case PULSAR_PAYLOAD:
+			return bytes_value(message->payload, column->binary, isnull);
+		case PULSAR_VALUE:
+			*isnull = message->payload.data == NULL ||
+					  !pulsar_decode_jsonb(message->payload.data, message->payload.size, &value);
+			return value;
+		case PULSAR_PUBLISH_TIME:
+			return time_value(metadata->publish_time, isnull);
+		case PULSAR_PRODUCER_NAME:
+			return bytes_value(pulsar_protobuf_bytes(true, metadata->producer_name), false, isnull);
+		case PULSAR_SEQUENCE_ID:
+			return Int64GetDatum(message->sequence_id);
+		case PULSAR_SCHEMA_VERSION:
+			return schema_version(metadata, isnull);
+		case PULSAR_REPLICATED_FROM:
+			return bytes_value(
+				pulsar_protobuf_bytes(metadata->has_replicated_from, metadata->replicated_from),
+				false, isnull);
+		case PULSAR_OP:
+			return bytes_value(op_property(message->properties), false, isnull);
+		case PULSAR_MESSAGE_ID:
+			return CStringGetTextDatum(message_id(received));
+		case PULSAR_POSITION:
+			return position(received);
+		case PULSAR_TOPIC:
+			return CStringGetTextDatum(pulsar_partition_name(builder->topic, received->partition));
+		case PULSAR_PARTITION:
+			return Int32GetDatum(received->partition);
+		case PULSAR_REDELIVERY_COUNT:
+			return Int32GetDatum(received->redeliveries);
+		case PULSAR_ERROR:
+			*isnull = received->problem == NULL;
+			return *isnull ? 0 : CStringGetTextDatum(received->problem);
+		case PULSAR_ENCRYPTION: /* an encrypted message cannot be read at all */
+		case PULSAR_FIELD:
+			break;
+	}
+	*isnull = true;
+	return 0;
+}
+
+pg_noreturn static void
+undecodable(const PulsarRowBuilder *builder, const PulsarReceived *received, int sqlstate,
+			const char *column, const char *cause)
+{
+	char *topic = pulsar_partition_name(builder->topic, received->partition);
+	char *detail = pstrdup(cause);
+
+	detail[0] = (char) pg_ascii_toupper(detail[0]);
+	ereport(
+		ERROR, errcode(sqlstate),
+		column ? errmsg("could not decode column \"%s\" of message %s in topic \"%s\"", column,
+						message_id(received), topic)
+			   : errmsg("could not decode message %s in topic \"%s\"", message_id(received), topic),
+		errdetail("%s.", detail));
+}
+
+/* Raises the error that was caught again, saying where it arose if it is the message's fault. */
+pg_noreturn static void
+locate_error(const PulsarRowBuilder *builder, const PulsarReceived *received)
+{
+	int category = ERRCODE_TO_CATEGORY(geterrcode());
+	const char *column = builder->column;
+	ErrorData *error;
+
+	if (category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+		PG_RE_THROW();
+	error = CopyErrorData();
+	FlushErrorState();
+
+	/* If the body as a whole is at fault, every column is; so name the first. */
+	if (column == NULL)
+	{
+		AttrNumber attnum = pulsar_decoder_column(builder->body);
+
+		column = NameStr(
+			TupleDescAttr(builder->desc, (attnum ? attnum : builder->first_field) - 1)->attname);
+	}
+	undecodable(builder, received, error->sqlerrcode, column, error->message);
+}
+
+static void
+build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, bool *nulls)
+{
+	ListCell *cell;
+
+	builder->column = NULL;
+	if (builder->body)
+		pulsar_decode_row(builder->body, received->message.payload.data,
+						  received->message.payload.size, values, nulls);
+	foreach(cell, builder->metadata)
+	{
+		const PulsarColumn *column = lfirst(cell);
+		int at = column->attnum - 1;
+
+		builder->column = column->name;
+		values[at] = metadata_value(builder, column, received, &nulls[at]);
+	}
+}
+
+void
+pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values,
+				 bool *nulls)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	if (received->problem && builder->needs_content)
+		undecodable(builder, received, ERRCODE_DATA_EXCEPTION, NULL, received->problem);
+	if (builder->body == NULL && builder->metadata == NIL)
+		return;
+
+	PG_TRY();
+	{
+		build(builder, received, values, nulls);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		locate_error(builder, received);
+	}
+	PG_END_TRY();
+}

@@ -1,0 +1,136 @@
+/*
+ * target.c
+ *	  Checking what users write.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+#include "utils/varlena.h"
+
+#include "api/target.h"
+#include "api/xact.h"
+#include "store/server.h"
+
+#define SHOWN_LENGTH 300
+#define MAX_WAIT_SECONDS (100.0 * SECS_PER_YEAR)
+
+/* Enough of "name" to recognize it. */
+static int
+shown_length(const char *name)
+{
+	return pg_mbcliplen(name, (int) strnlen(name, SHOWN_LENGTH + MAX_MULTIBYTE_CHAR_LEN),
+						SHOWN_LENGTH);
+}
+
+void
+pulsar_check_name(const char *kind, const char *name, const char *problem)
+{
+	if (problem)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid %s name \"%.*s\": %s", kind, shown_length(name), name, problem));
+}
+
+PulsarTopicName
+pulsar_check_topic(const char *topic, const char *namespace, bool partition_ok)
+{
+	PulsarTopicName name;
+
+	pulsar_check_name("topic", topic, pulsar_parse_topic(topic, namespace, &name));
+	if (name.partition >= 0 && !partition_ok)
+		pulsar_check_name("topic", topic, "it names a partition, and a whole topic is needed here");
+	if (!name.persistent)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("non-persistent topics are not supported"));
+	return name;
+}
+
+PulsarServer *
+pulsar_resolve_server(const char *server, Oid role)
+{
+	if (!superuser_arg(role))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to use pulsar"),
+				errdetail("Role \"%s\" is not a superuser.", GetUserNameFromId(role, false)));
+	pulsar_xact_join();
+	return pulsar_server_get(server);
+}
+
+PulsarTarget
+pulsar_resolve(const char *server, const char *topic, const char *subscription, bool partition_ok,
+			   Oid role)
+{
+	PulsarTarget target = {.server = pulsar_resolve_server(server, role),
+						   .subscription = subscription};
+
+	target.topic = pulsar_check_topic(topic, target.server->namespace, partition_ok);
+	if (subscription)
+		pulsar_check_name("subscription", subscription, pulsar_check_subscription(subscription));
+	return target;
+}
+
+void
+pulsar_unknown_name(int sqlstate, const char *kind, const char *name, const char *const *known)
+{
+	int length = shown_length(name);
+	const char *closest = NULL;
+	StringInfoData all;
+	int best = Max(length / 2, 2) + 1;
+
+	initStringInfo(&all);
+	for (; *known; known++)
+	{
+		int distance =
+			varstr_levenshtein(name, length, *known, (int) strlen(*known), 1, 1, 1, true);
+
+		if (distance < best)
+		{
+			best = distance;
+			closest = *known;
+		}
+		appendStringInfo(&all, "%s%s", all.len > 0 ? ", " : "", *known);
+	}
+	ereport(ERROR, errcode(sqlstate), errmsg("unknown %s \"%.*s\"", kind, length, name),
+			closest		  ? errhint("Perhaps you meant \"%s\".", closest)
+			: all.len > 0 ? errhint("The choices are: %s.", all.data)
+						  : errhint("There are none."));
+}
+
+void
+pulsar_require_argument(FunctionCallInfo fcinfo, int number, const char *name)
+{
+	if (PG_ARGISNULL(number))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("argument \"%s\" cannot be null", name));
+}
+
+char *
+pulsar_optional_text(FunctionCallInfo fcinfo, int number)
+{
+	return PG_ARGISNULL(number) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(number));
+}
+
+char *
+pulsar_required_text(FunctionCallInfo fcinfo, int number, const char *name)
+{
+	pulsar_require_argument(fcinfo, number, name);
+	return TextDatumGetCString(PG_GETARG_DATUM(number));
+}
+
+TimestampTz
+pulsar_deadline_argument(FunctionCallInfo fcinfo, int number, const char *name)
+{
+	const Interval *interval;
+	double seconds;
+
+	pulsar_require_argument(fcinfo, number, name);
+	interval = PG_GETARG_INTERVAL_P(number);
+	seconds = (double) interval->time / USECS_PER_SEC +
+			  ((double) interval->month * DAYS_PER_MONTH + interval->day) * SECS_PER_DAY;
+	if (seconds < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"%s\" cannot be negative", name));
+	return GetCurrentTimestamp() + (int64) (Min(seconds, MAX_WAIT_SECONDS) * USECS_PER_SEC);
+}

@@ -1,0 +1,61 @@
+/*
+ * target.h
+ *	  From what a user writes to a topic on a server, with the right to use it.
+ */
+#ifndef PULSAR_TARGET_H
+#define PULSAR_TARGET_H
+
+#include "fmgr.h"
+
+#include "compat.h"
+#include "store/cursor.h"
+#include "wire/name.h"
+#include "wire/server.h"
+
+typedef struct PulsarTarget
+{
+	PulsarServer *server;
+	PulsarTopicName topic;
+	const char *subscription; /* or NULL */
+} PulsarTarget;
+
+/* Checks that "role" may use the extension, and joins this transaction to it. */
+extern PulsarServer *pulsar_resolve_server(const char *server, Oid role);
+
+/*
+ * The same, after checking the names, which takes no I/O.  The topic may be a partition only with
+ * "partition_ok".
+ */
+extern PulsarTarget pulsar_resolve(const char *server, const char *topic, const char *subscription,
+								   bool partition_ok, Oid role);
+
+/* Those checks alone.  A bare name belongs to "namespace". */
+extern PulsarTopicName pulsar_check_topic(const char *topic, const char *namespace,
+										  bool partition_ok);
+extern void pulsar_check_name(const char *kind, const char *name, const char *problem);
+
+/* Raises an error about an unknown "name", with a hint from the NULL-terminated "known". */
+pg_noreturn extern void pulsar_unknown_name(int sqlstate, const char *kind, const char *name,
+											const char *const *known);
+
+/* A text argument as a C string; NULL if it is null.  The second raises an error instead. */
+extern char *pulsar_optional_text(FunctionCallInfo fcinfo, int number);
+extern char *pulsar_required_text(FunctionCallInfo fcinfo, int number, const char *name);
+extern void pulsar_require_argument(FunctionCallInfo fcinfo, int number, const char *name);
+
+/* When an interval argument, which must not be negative, will have passed. */
+extern TimestampTz pulsar_deadline_argument(FunctionCallInfo fcinfo, int number, const char *name);
+
+static inline PulsarPlace
+pulsar_target_place(const PulsarTarget *target)
+{
+	return (PulsarPlace){target->server->name, target->topic.full};
+}
+
+static inline PulsarSubscriptionName
+pulsar_target_subscription(const PulsarTarget *target)
+{
+	return (PulsarSubscriptionName){pulsar_target_place(target), target->subscription};
+}
+
+#endif

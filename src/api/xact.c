@@ -1,0 +1,130 @@
+/*
+ * xact.c
+ *	  Our part in the user's transaction.
+ *
+ * All that can fail happens before the commit: writing what was published, and what was consumed.
+ * What follows a commit or an abort touches only memory.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "api/buffer.h"
+#include "api/xact.h"
+#include "queue/lease.h"
+#include "store/process.h"
+
+static bool wake_worker;
+
+static bool
+installation_changed(void)
+{
+	return pulsar_relation_id(PULSAR_INSTALLATION_TABLE) != pulsar_database->installation;
+}
+
+static void
+before_commit(bool preparing)
+{
+	if (!pulsar_buffer_in_use() && !pulsar_lease_any())
+	{
+		pulsar_buffer_write_through();
+		return;
+	}
+
+	/* This transaction has dropped the extension, and with it all that was to be written. */
+	if (installation_changed())
+	{
+		pulsar_buffer_discard();
+		pulsar_lease_abort(0);
+		wake_worker = false;
+		return;
+	}
+
+	/* A lease does not survive a restart, as a prepared transaction would. */
+	if (preparing && pulsar_lease_any())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot PREPARE a transaction that has consumed messages"));
+
+	PushActiveSnapshot(GetTransactionSnapshot()); /* storing a large value needs one */
+	pulsar_buffer_write_through();
+	pulsar_lease_pre_commit();
+	PopActiveSnapshot();
+}
+
+static void
+on_transaction(XactEvent event, void *arg)
+{
+	switch (event)
+	{
+		case XACT_EVENT_PRE_COMMIT:
+		case XACT_EVENT_PRE_PREPARE:
+			before_commit(event == XACT_EVENT_PRE_PREPARE);
+			return;
+		case XACT_EVENT_PARALLEL_PRE_COMMIT:
+			return;
+		case XACT_EVENT_COMMIT:
+		case XACT_EVENT_PREPARE:
+			if (wake_worker)
+				(void) pulsar_request_shipping();
+			pulsar_lease_commit();
+			break;
+		case XACT_EVENT_ABORT:
+		case XACT_EVENT_PARALLEL_ABORT:
+		case XACT_EVENT_PARALLEL_COMMIT:
+			pulsar_lease_abort(0);
+			break;
+	}
+	pulsar_buffer_discard();
+	wake_worker = false;
+}
+
+static void
+on_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	int level = GetCurrentTransactionNestLevel();
+
+	if (event == SUBXACT_EVENT_COMMIT_SUB)
+	{
+		pulsar_buffer_subcommit(level);
+		pulsar_lease_subcommit(level);
+	}
+	else if (event == SUBXACT_EVENT_ABORT_SUB)
+	{
+		pulsar_buffer_subabort(level);
+		pulsar_lease_abort(level);
+	}
+}
+
+void
+pulsar_xact_join(void)
+{
+	static bool registered;
+
+	if (!registered)
+	{
+		RegisterXactCallback(on_transaction, NULL);
+		RegisterSubXactCallback(on_subtransaction, NULL);
+		registered = true;
+	}
+	if ((pulsar_buffer_in_use() || pulsar_lease_any()) && installation_changed())
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot use extension \"pulsar\" both before and after creating it again"),
+				errhint("Use separate transactions."));
+	pulsar_enter();
+}
+
+void
+pulsar_xact_wake_worker(void)
+{
+	wake_worker = true;
+}
+
+void
+pulsar_xact_require_writable(const char *command)
+{
+	PreventCommandDuringRecovery(command);
+	PreventCommandIfReadOnly(command);
+	PreventCommandIfParallelMode(command);
+}

@@ -1,0 +1,17 @@
+/*
+ * xact.h
+ *	  Our part in the user's transaction.
+ */
+#ifndef PULSAR_XACT_H
+#define PULSAR_XACT_H
+
+/* Every way in calls this first.  It attaches to shared memory, and arranges the callbacks. */
+extern void pulsar_xact_join(void);
+
+/* Has the worker look at the tables once this transaction has committed. */
+extern void pulsar_xact_wake_worker(void);
+
+/* Raises an error on a standby or in a read-only transaction. */
+extern void pulsar_xact_require_writable(const char *command);
+
+#endif

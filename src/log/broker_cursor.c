@@ -1,0 +1,181 @@
+/*
+ * broker_cursor.c
+ *	  Reading a subscription's cursor on a cluster without attaching to it, which only REST can do.
+ */
+#include "postgres.h"
+
+#include <ctype.h>
+
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+
+#include "log/broker.h"
+#include "log/wait.h"
+
+#define ACTION "read the cursor of a subscription to topic"
+
+pg_noreturn static void
+unreadable(const PulsarLogTopic *topic)
+{
+	PulsarError error;
+
+	pulsar_refuse(&error, ERRCODE_PROTOCOL_VIOLATION, "the broker's answer is not understood");
+	pulsar_give_up(&error, ACTION, topic->name);
+}
+
+static JsonbValue *
+member(JsonbContainer *object, const char *name, enum jbvType type)
+{
+	JsonbValue *value = NULL;
+
+	if (JsonContainerIsObject(object))
+		value = getKeyJsonValueFromContainer(object, name, (int) strlen(name), NULL);
+	return value && value->type == type ? value : NULL;
+}
+
+static char *
+text_member(const PulsarLogTopic *topic, JsonbContainer *object, const char *name)
+{
+	JsonbValue *value = member(object, name, jbvString);
+
+	if (value == NULL)
+		unreadable(topic);
+	return pnstrdup(value->val.string.val, value->val.string.len);
+}
+
+/* Takes "ledger:entry", and gives the position after it. */
+static PulsarPosition
+take_id(const PulsarLogTopic *topic, char **text)
+{
+	char *start = *text;
+	int64 ledger = strtoi64(start, text, 10);
+	int64 entry;
+
+	if (*text == start || **text != ':')
+		unreadable(topic);
+	entry = strtoi64(*text + 1, text, 10);
+	return ledger < 0 ? PULSAR_FIRST_POSITION : pulsar_entry_end(ledger, entry);
+}
+
+/* The ranges read "[(7:2..7:4],(7:5..7:6]]". */
+static void
+add_cursor(const PulsarLogTopic *topic, JsonbContainer *cursor, PulsarRanges **done)
+{
+	char *floor = text_member(topic, cursor, "markDeletePosition");
+	char *ranges = text_member(topic, cursor, "individuallyDeletedMessages");
+	PulsarRanges *theirs = pulsar_ranges_create();
+
+	pulsar_ranges_add(&theirs, PULSAR_FIRST_POSITION, take_id(topic, &floor));
+	while ((ranges = strchr(ranges, '(')) != NULL)
+	{
+		PulsarPosition start;
+
+		ranges++;
+		start = take_id(topic, &ranges);
+		ranges += strspn(ranges, ".");
+		pulsar_ranges_add(&theirs, start, take_id(topic, &ranges));
+	}
+	pulsar_ranges_merge(done, theirs);
+}
+
+/* A cursor's name is the subscription's, as Java's URLEncoder writes it. */
+static char *
+cursor_name(const char *subscription)
+{
+	StringInfoData name;
+
+	initStringInfo(&name);
+	for (const unsigned char *at = (const unsigned char *) subscription; *at; at++)
+	{
+		if (*at == ' ')
+			appendStringInfoChar(&name, '+');
+		else
+			appendStringInfo(
+				&name, (*at < 0x80 && isalnum(*at)) || strchr(".-*_", *at) ? "%c" : "%%%02X", *at);
+	}
+	return name.data;
+}
+
+/* All that we read is ASCII, and the rest must not offend the server's encoding. */
+static JsonbContainer *
+parse_stats(const PulsarLogTopic *topic, char *body)
+{
+	if (body == NULL || body[0] != '{')
+		unreadable(topic);
+	for (char *at = body; *at; at++)
+	{
+		if (IS_HIGHBIT_SET(*at))
+			*at = '?';
+	}
+	return &DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(body)))->root;
+}
+
+/* Retries, since a topic that is moving between brokers answers with errors for a moment. */
+static PulsarHttp *
+fetch_stats(PulsarBrokerTopic *topic, int partition)
+{
+	PulsarLog *log = topic->base.log;
+	char *path = pulsar_broker_path(topic, partition, "/internalStats");
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarBackoff backoff = {0};
+
+	for (;;)
+	{
+		PulsarHttp *http = pulsar_broker_request(log, "GET", path, NULL);
+		PulsarError error = http->error;
+
+		if (!pulsar_failed(&error) || error.lasting)
+			return http;
+		pulsar_http_free(http);
+		pulsar_back_off(&backoff, false);
+		while (!pulsar_client_due(log->client, backoff.until))
+			pulsar_log_wait(&topic->base, since, &error, ACTION);
+	}
+}
+
+/* The cursors of a partition, by name; or NULL if there is no way to tell. */
+static JsonbContainer *
+fetch_cursors(PulsarBrokerTopic *topic, int partition)
+{
+	JsonbValue *cursors = NULL;
+	PulsarHttp *http;
+
+	if (topic->base.log->server->admin_url == NULL)
+		return NULL;
+
+	/* A partition that was never used may not exist. */
+	http = fetch_stats(topic, partition);
+	if (http->status != 404 || partition < 0)
+	{
+		if (pulsar_failed(&http->error))
+			pulsar_give_up(&http->error, ACTION, topic->base.name);
+		cursors = member(parse_stats(&topic->base, http->body), "cursors", jbvBinary);
+		if (cursors == NULL)
+			unreadable(&topic->base);
+	}
+	pulsar_http_free(http);
+	return cursors ? cursors->val.binary.data : NULL;
+}
+
+bool
+pulsar_broker_has_subscription(PulsarBrokerTopic *topic, int partition)
+{
+	JsonbContainer *cursors = fetch_cursors(topic, partition);
+
+	return cursors && member(cursors, cursor_name(topic->subscription), jbvBinary);
+}
+
+bool
+pulsar_broker_acknowledged(PulsarLogTopic *base, int partition, PulsarRanges **done)
+{
+	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+	JsonbContainer *cursors = fetch_cursors(topic, partition);
+	JsonbValue *cursor;
+
+	if (cursors == NULL)
+		return false;
+	if ((cursor = member(cursors, cursor_name(topic->subscription), jbvBinary)) == NULL)
+		pulsar_no_subscription(base->name, base->subscription);
+	add_cursor(base, cursor->val.binary.data, done);
+	return true;
+}

@@ -1,0 +1,240 @@
+/*
+ * broker_topic.c
+ *	  Describing a topic on a cluster, after creating it if that is allowed.
+ *
+ * A missing topic is created through the binary protocol, so that the cluster's own rules about
+ * automatic creation apply.  It is then given our policies through REST, where the cluster lets us.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "utils/memutils.h"
+
+#include "log/broker.h"
+#include "wire/name.h"
+
+#define MAX_PARTITIONS 65536
+
+/* Deleting an inactive topic would take its policies and deduplication marks with it. */
+#define KEEP_WHILE_INACTIVE                                                                        \
+	"{\"inactiveTopicDeleteMode\":\"delete_when_no_subscriptions\","                               \
+	"\"maxInactiveDurationSeconds\":60,\"deleteWhileInactive\":false}"
+
+static char *
+utf8_copy(MemoryContext context, const char *text)
+{
+	if (text == NULL)
+		return NULL;
+	return MemoryContextStrdup(context, pg_server_to_any(text, (int) strlen(text), PG_UTF8));
+}
+
+void
+pulsar_broker_open_topic(PulsarLogTopic *base)
+{
+	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+
+	topic->name = utf8_copy(base->log->context, base->name);
+	topic->subscription = utf8_copy(base->log->context, base->subscription);
+}
+
+static void
+end_attempt(PulsarBrokerTopic *topic)
+{
+	pulsar_request_reset(&topic->request);
+	if (topic->consumer)
+		pulsar_consumer_close(topic->consumer);
+	if (topic->http)
+		pulsar_http_free(topic->http);
+	topic->consumer = NULL;
+	topic->http = NULL;
+}
+
+void
+pulsar_broker_close_topic(PulsarLogTopic *base)
+{
+	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+
+	end_attempt(topic);
+	pfree(topic->name);
+	if (topic->subscription)
+		pfree(topic->subscription);
+}
+
+char *
+pulsar_broker_path(const PulsarBrokerTopic *topic, int partition, const char *suffix)
+{
+	char *name = pulsar_partition_name(topic->name, partition);
+	char *separator = strstr(name, "://");
+
+	*separator = '\0';
+	return psprintf("%s/%s%s", name, pulsar_http_encode(separator + strlen("://")), suffix);
+}
+
+static void
+go_to(PulsarBrokerTopic *topic, PulsarTopicStep step)
+{
+	end_attempt(topic);
+	pulsar_clear_error(&topic->base.error);
+	topic->backoff = (PulsarBackoff){0};
+	topic->step = step;
+}
+
+static void
+try_again(PulsarBrokerTopic *topic, const PulsarError *error)
+{
+	if (error)
+		topic->base.error = *error;
+	end_attempt(topic);
+	pulsar_back_off(&topic->backoff, error && error->lasting);
+	pulsar_client_due(topic->base.log->client, topic->backoff.until);
+}
+
+void
+pulsar_broker_created(PulsarBrokerTopic *topic, int partitions)
+{
+	topic->partitions = partitions;
+	topic->created_at = GetCurrentTimestamp();
+	go_to(topic, topic->base.log->server->admin_url ? PULSAR_STEP_DEDUPLICATE : PULSAR_STEP_DONE);
+}
+
+static void
+ask(PulsarBrokerTopic *topic)
+{
+	PulsarLog *log = topic->base.log;
+	bool creating = topic->step == PULSAR_STEP_ASK_TO_CREATE;
+	Pulsar__Partitions question = PULSAR__PARTITIONS__INIT;
+	const Pulsar__PartitionsReply *reply;
+	PulsarError error = topic->request.error;
+
+	if (!pulsar_request_open(&topic->request) && !pulsar_request_done(&topic->request))
+	{
+		question.topic = topic->name;
+		PULSAR_SET(question, may_create, creating);
+		pulsar_request_send(&topic->request, pulsar_conn_to_service(log->client),
+							PULSAR__COMMAND__TYPE__PARTITIONS, &question, &question.request,
+							PULSAR__COMMAND__TYPE__PARTITIONS_REPLY);
+	}
+	if (!pulsar_request_done(&topic->request))
+		return;
+
+	reply = topic->request.reply ? topic->request.reply->partitions_reply : NULL;
+	if (reply && reply->failed)
+		pulsar_set_fault(&error, reply->fault, reply->text);
+	else if (reply && reply->count > MAX_PARTITIONS)
+		pulsar_refuse(&error, ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+					  "the topic has more than %d partitions", MAX_PARTITIONS);
+
+	if (error.sqlstate == ERRCODE_UNDEFINED_OBJECT && !creating && topic->base.may_create &&
+		log->server->auto_create_topics)
+		go_to(topic, PULSAR_STEP_ASK_TO_CREATE);
+	else if (reply == NULL || pulsar_failed(&error))
+	{
+		topic->step = PULSAR_STEP_ASK;
+		try_again(topic, &error);
+	}
+	else if (creating && reply->count > 0)
+		pulsar_broker_created(topic, (int) reply->count);
+	else
+	{
+		topic->partitions = (int) reply->count;
+		go_to(topic, creating ? PULSAR_STEP_TOUCH : PULSAR_STEP_DONE);
+	}
+}
+
+static void
+touch(PulsarBrokerTopic *topic)
+{
+	if (topic->consumer == NULL)
+		topic->consumer = pulsar_broker_consumer(
+			topic, -1,
+			(PulsarConsumerOptions){.start = PULSAR_FIRST_POSITION, .may_create_topic = true});
+
+	if (pulsar_consumer_poll(topic->consumer, 0))
+		pulsar_broker_created(topic, 0);
+	else if (topic->consumer->handle.error.lasting)
+	{
+		topic->step = PULSAR_STEP_ASK;
+		try_again(topic, &topic->consumer->handle.error);
+	}
+	else
+		topic->base.error = topic->consumer->handle.error;
+}
+
+static PulsarHttp *
+start_policy_request(PulsarBrokerTopic *topic)
+{
+	PulsarClient *client = topic->base.log->client;
+
+	if (topic->step == PULSAR_STEP_DEDUPLICATE)
+		return pulsar_http_start(client, "POST",
+								 pulsar_broker_path(topic, -1, "/deduplicationEnabled"), "true");
+	if (topic->step == PULSAR_STEP_KEEP)
+		return pulsar_http_start(client, "POST",
+								 pulsar_broker_path(topic, -1, "/inactiveTopicPolicies"),
+								 KEEP_WHILE_INACTIVE);
+	return pulsar_http_start(
+		client, "GET",
+		pulsar_broker_path(topic, -1, topic->partitions > 0 ? "/partitioned-stats" : "/stats"),
+		NULL);
+}
+
+/* The policy takes effect a little after it is accepted, and sends until then are not filtered. */
+static bool
+deduplicating(const char *stats)
+{
+	static const char field[] = "\"deduplicationStatus\":\"";
+
+	while (stats && (stats = strstr(stats, field)) != NULL)
+	{
+		stats += strlen(field);
+		if (strncmp(stats, "Enabled", strlen("Enabled")) != 0)
+			return false;
+	}
+	return true;
+}
+
+/* If the cluster will not have it we go on without, and status shows the weaker guarantee. */
+static void
+set_policy(PulsarBrokerTopic *topic)
+{
+	PulsarLog *log = topic->base.log;
+	PulsarHttp *http = topic->http ? topic->http : start_policy_request(topic);
+	bool failed = pulsar_failed(&http->error);
+
+	topic->http = http;
+	if (!http->done)
+		return;
+
+	if (!failed && (topic->step != PULSAR_STEP_CONFIRM || deduplicating(http->body)))
+		go_to(topic, topic->step + 1);
+	else if (http->error.lasting || TimestampDifferenceExceeds(topic->created_at, log->client->now,
+															   log->server->request_timeout / 2))
+		go_to(topic, PULSAR_STEP_DONE);
+	else
+		try_again(topic, NULL);
+}
+
+bool
+pulsar_broker_describe(PulsarLogTopic *base)
+{
+	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+
+	while (topic->step != PULSAR_STEP_DONE)
+	{
+		PulsarTopicStep step = topic->step;
+
+		if (!pulsar_client_due(base->log->client, topic->backoff.until))
+			return false;
+		if (step == PULSAR_STEP_ASK || step == PULSAR_STEP_ASK_TO_CREATE)
+			ask(topic);
+		else if (step == PULSAR_STEP_TOUCH)
+			touch(topic);
+		else
+			set_policy(topic);
+		if (topic->step == step)
+			return false;
+	}
+	base->partitions = topic->partitions;
+	topic->step = PULSAR_STEP_ASK;
+	return true;
+}

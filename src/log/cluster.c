@@ -1,0 +1,149 @@
+/*
+ * cluster.c
+ *	  What the admin SQL asks of a cluster.
+ */
+#include "postgres.h"
+
+#include "log/broker.h"
+#include "log/cluster.h"
+#include "log/wait.h"
+#include "store/cursor.h"
+#include "wire/name.h"
+
+#define ACTION "subscribe to topic"
+
+PulsarHttp *
+pulsar_broker_request(PulsarLog *log, const char *method, const char *path, const char *body)
+{
+	List *logs = list_make1(log);
+	PulsarHttp *http;
+
+	if (log->server->admin_url == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("server \"%s\" has no admin_url", log->server->name),
+				errhint("Give one to pulsar.connect()."));
+
+	http = pulsar_http_start(log->client, method, path, body);
+	while (!http->done)
+		pulsar_log_sleep(logs, PULSAR_NEVER); /* the request has its own timeout */
+	list_free(logs);
+	return http;
+}
+
+int
+pulsar_cluster_request(PulsarLog *log, const char *method, const char *path, const char *body,
+					   const List *tolerated, const char *action, const char *name, char **answer)
+{
+	PulsarHttp *http = pulsar_broker_request(log, method, pulsar_http_encode(path), body);
+	int status = http->status;
+	bool failed = pulsar_failed(&http->error);
+
+	if (failed && !list_member_int(tolerated, status))
+		pulsar_give_up(&http->error, action, name);
+	*answer = http->body && !failed ? pstrdup(http->body) : NULL;
+	pulsar_http_free(http);
+	return status;
+}
+
+/* Unlike a query, this tries each host just once: a mistake is likelier than an outage. */
+void
+pulsar_cluster_check(PulsarLog *log)
+{
+	PulsarClient *client = log->client;
+	PulsarLogTopic *topic = pulsar_log_topic(log, "persistent://public/default/probe", NULL, false);
+	PulsarBrokerTopic *probe = (PulsarBrokerTopic *) topic;
+	char *answer;
+
+	while (!pulsar_log_describe(topic) && client->max_message_size == 0)
+	{
+		if (probe->backoff.failures >= client->url.count)
+			pulsar_give_up(&topic->error, "connect to server", log->server->name);
+		pulsar_log_sleep(list_make1(log), PULSAR_NEVER);
+	}
+	pulsar_log_close_topic(topic);
+
+	if (log->server->admin_url)
+		(void) pulsar_cluster_request(log, "GET", "clusters", NULL, list_make1_int(403),
+									  "reach the admin_url of server", log->server->name, &answer);
+}
+
+bool
+pulsar_cluster_create_topic(PulsarLogTopic *base, int partitions)
+{
+	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+	PulsarHttp *http = pulsar_broker_request(
+		base->log, "PUT", pulsar_broker_path(topic, -1, partitions > 0 ? "/partitions" : ""),
+		partitions > 0 ? psprintf("%d", partitions) : NULL);
+
+	if (http->status == 409)
+		return false;
+	if (http->status == 404)
+	{
+		PulsarTopicName name;
+
+		(void) pulsar_parse_topic(base->name, NULL, &name);
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("namespace \"%s\" does not exist", name.namespace));
+	}
+	if (pulsar_failed(&http->error))
+		pulsar_give_up(&http->error, "create topic", base->name);
+
+	pulsar_broker_created(topic, partitions);
+	pulsar_log_await_topic(base, "set the policies of topic");
+	return true;
+}
+
+/* Returns false if someone else is attached to it. */
+static bool
+subscribe_partition(PulsarBrokerTopic *topic, int partition, bool from_latest)
+{
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarConsumer *consumer =
+		pulsar_broker_consumer(topic, partition,
+							   (PulsarConsumerOptions){.subscription = topic->subscription,
+													   .from_latest = from_latest,
+													   .may_create_topic = partition >= 0});
+	PulsarHandle *handle = &consumer->handle;
+	PulsarLogTopic *base = &topic->base;
+	PulsarBounds bounds = {.floor = PULSAR_FIRST_POSITION};
+	PulsarCursor cursor = {pulsar_ranges_create(), 0};
+	bool busy = false;
+
+	while (!pulsar_consumer_poll(consumer, 0) &&
+		   !(busy = handle->error.sqlstate == ERRCODE_OBJECT_IN_USE))
+		pulsar_log_wait(base, since, &handle->error, ACTION);
+
+	/* With no admin_url, this row is how a SELECT knows where the subscription begins. */
+	while (!busy &&
+		   !(pulsar_consumer_poll(consumer, 0) && pulsar_consumer_bounds(consumer, &bounds)))
+		pulsar_log_wait(base, since, &handle->error, ACTION);
+	pulsar_ranges_add(&cursor.done, PULSAR_FIRST_POSITION, bounds.floor);
+	if (cursor.done->count > 0 && from_latest)
+		pulsar_cursor_insert(
+			(PulsarSubscriptionName){{base->log->server->name, base->name}, base->subscription},
+			partition, &cursor, true);
+
+	/* Wait until the broker has let go, or the next to attach could find it busy. */
+	pulsar_handle_restart(handle);
+	while (pulsar_request_open(&handle->request))
+		pulsar_log_wait(base, since, NULL, ACTION);
+	pulsar_consumer_close(consumer);
+	return !busy;
+}
+
+bool
+pulsar_cluster_subscribe(PulsarLogTopic *base, bool from_latest)
+{
+	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+	bool created = false;
+
+	pulsar_log_await_topic(base, ACTION);
+	for (int i = 0; i < pulsar_partition_count(base->partitions); i++)
+	{
+		int partition = pulsar_partition_at(base->partitions, i);
+
+		if (!pulsar_broker_has_subscription(topic, partition))
+			created |= subscribe_partition(topic, partition, from_latest);
+	}
+	return created;
+}

@@ -1,0 +1,340 @@
+/*
+ * embedded.c
+ *	  The engine whose topics are in this database's own tables.
+ *
+ * It plays the broker's part over ledger.c.  Nothing here waits, so every poll is done at once.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "log/embedded.h"
+#include "log/ledger.h"
+#include "log/wait.h"
+#include "store/work.h"
+
+typedef struct Writer
+{
+	PulsarWriter base;
+	int64 ledger;
+} Writer;
+
+typedef struct Stream
+{
+	PulsarStream base;
+	PulsarLogTopic *topic;
+	int64 ledger;
+	int64 next_entry; /* to fetch */
+	List *fetched;
+	int taken;
+
+	int64 end; /* of a reader */
+
+	int64 mark;		   /* of a subscriber */
+	uint64 drained_at; /* the count of appends when a fetch last found nothing */
+	bool drained;
+} Stream;
+
+static PulsarLedger
+existing_ledger(int64 id)
+{
+	PulsarLedger ledger;
+
+	if (!pulsar_ledger_read(id, &ledger, NULL))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the topic has been dropped"));
+	return ledger;
+}
+
+static PulsarLedgerPoint
+ledger_end(int64 id)
+{
+	PulsarLedger ledger = existing_ledger(id);
+
+	return pulsar_ledger_end(&ledger);
+}
+
+static bool
+describe(PulsarLogTopic *topic)
+{
+	int partitions = pulsar_ledger_partitions(topic->name);
+
+	if (partitions < 0 && topic->may_create)
+	{
+		pulsar_work_query("SELECT pulsar._embedded_auto_create($1)", 1,
+						  (const char *const *) &topic->name);
+		SPI_finish();
+		CommandCounterIncrement();
+		partitions = pulsar_ledger_partitions(topic->name);
+		pulsar_work_commit(); /* so that what the caller learns stays true */
+	}
+	if (partitions < 0)
+	{
+		pulsar_set_fault(&topic->error, PULSAR__FAULT__NO_TOPIC, NULL);
+		return false;
+	}
+	pulsar_clear_error(&topic->error);
+	topic->partitions = partitions;
+	return true;
+}
+
+static void
+writer_send(PulsarWriter *base, PulsarSend *send)
+{
+	Writer *writer = (Writer *) base;
+
+	pulsar_ledger_append(writer->ledger, ledger_end(writer->ledger), send->entry, send->count);
+	CommandCounterIncrement();
+	(*pulsar_embedded_appends(writer->ledger))++;
+	pulsar_embedded_touch(writer->ledger);
+	send->state = PULSAR_SEND_STORED;
+}
+
+static void
+writer_nothing(PulsarWriter *writer)
+{
+}
+
+static void
+writer_close(PulsarWriter *writer)
+{
+	pfree(writer);
+}
+
+static PulsarWriter *
+open_writer(PulsarLogTopic *topic, int partition, const char *producer_name)
+{
+	int64 ledger = pulsar_ledger_find(topic->name, partition);
+	Writer *writer = MemoryContextAllocZero(topic->log->context, sizeof(Writer));
+
+	writer->base = (PulsarWriter){.send = writer_send,
+								  .poll = writer_nothing,
+								  .clear = writer_nothing,
+								  .close = writer_close,
+								  .guarantee = PULSAR_EXACTLY_ONCE};
+	writer->ledger = ledger;
+	return &writer->base;
+}
+
+static PulsarEntry *
+stream_next(PulsarStream *base)
+{
+	Stream *stream = (Stream *) base;
+	PulsarEntry *entry;
+
+	if (stream->fetched == NIL)
+		return NULL;
+	entry = list_nth(stream->fetched, stream->taken++);
+	if (stream->taken == list_length(stream->fetched))
+	{
+		list_free(stream->fetched);
+		stream->fetched = NIL;
+		stream->taken = 0;
+	}
+	return entry;
+}
+
+static void
+discard_fetched(PulsarStream *stream)
+{
+	PulsarEntry *entry;
+
+	while ((entry = stream_next(stream)) != NULL)
+		pfree(entry);
+}
+
+static void
+stream_close(PulsarStream *stream)
+{
+	discard_fetched(stream);
+	pfree(stream);
+}
+
+static bool
+fetch(Stream *stream, int64 room)
+{
+	stream->fetched =
+		pulsar_ledger_fetch(stream->ledger, stream->next_entry, room, stream->topic->log->context);
+	if (stream->fetched == NIL)
+		return false;
+	stream->next_entry = ((PulsarEntry *) llast(stream->fetched))->id + 1;
+	return true;
+}
+
+static Stream *
+open_stream(PulsarLogTopic *topic, int64 ledger)
+{
+	Stream *stream = MemoryContextAllocZero(topic->log->context, sizeof(Stream));
+
+	stream->base.next = stream_next;
+	stream->base.close = stream_close;
+	stream->topic = topic;
+	stream->ledger = ledger;
+	return stream;
+}
+
+static void
+reader_poll(PulsarStream *base, int64 room)
+{
+	Stream *stream = (Stream *) base;
+
+	if (stream->fetched == NIL && room > 0 && !base->finished)
+		base->finished = stream->next_entry >= stream->end || !fetch(stream, room);
+}
+
+static PulsarStream *
+open_reader(PulsarLogTopic *topic, int partition, PulsarPosition start)
+{
+	PulsarLedger ledger = existing_ledger(pulsar_ledger_find(topic->name, partition));
+	Stream *stream = open_stream(topic, ledger.id);
+
+	stream->base.poll = reader_poll;
+	stream->next_entry = Max(ledger.first_entry, start.ledger == ledger.id ? start.entry : 0);
+	stream->end = pulsar_ledger_end(&ledger).entry;
+	return &stream->base;
+}
+
+/* The worker polls all its subscribers all the time, so this looks at no table without cause. */
+static void
+subscriber_poll(PulsarStream *base, int64 room)
+{
+	Stream *stream = (Stream *) base;
+	uint64 appends = *pulsar_embedded_appends(stream->ledger);
+
+	base->attached = true;
+	if (stream->fetched != NIL || room <= 0 || (stream->drained && stream->drained_at == appends))
+		return;
+	stream->drained = !fetch(stream, room);
+	stream->drained_at = appends;
+}
+
+static bool
+subscriber_bounds(PulsarStream *base, PulsarBounds *bounds)
+{
+	Stream *stream = (Stream *) base;
+	int64 end = ledger_end(stream->ledger).entry;
+
+	*bounds = (PulsarBounds){.floor = pulsar_entry_start(stream->ledger, stream->mark),
+							 .end = pulsar_entry_start(stream->ledger, end),
+							 .backlog = -1};
+	return true;
+}
+
+/* Entries acknowledged out of order come again as part of the floor, once the gap is filled. */
+static void
+subscriber_acknowledge(PulsarStream *base, PulsarRange range)
+{
+	Stream *stream = (Stream *) base;
+
+	if (range.end.ledger == stream->ledger &&
+		!pulsar_before(pulsar_entry_start(stream->ledger, stream->mark), range.start))
+		stream->mark = Max(stream->mark, range.end.entry);
+	stream->next_entry = Max(stream->next_entry, stream->mark);
+}
+
+static void
+subscriber_checkpoint(PulsarStream *base)
+{
+	Stream *stream = (Stream *) base;
+
+	pulsar_ledger_advance_mark(stream->ledger, stream->topic->subscription, stream->mark);
+	pulsar_embedded_touch(stream->ledger);
+}
+
+static void
+subscriber_restart(PulsarStream *base)
+{
+	Stream *stream = (Stream *) base;
+
+	discard_fetched(base);
+	stream->next_entry = stream->mark;
+	stream->drained = false;
+	base->attached = false;
+	base->attachments++;
+}
+
+/* The first entry that the subscription needs. */
+static int64
+read_mark(PulsarLogTopic *topic, int64 ledger)
+{
+	int64 mark = pulsar_ledger_mark(ledger, topic->subscription);
+
+	if (mark < 0)
+		pulsar_no_subscription(topic->name, topic->subscription);
+	return Max(mark, existing_ledger(ledger).first_entry);
+}
+
+static PulsarStream *
+open_subscriber(PulsarLogTopic *topic, int partition)
+{
+	int64 ledger = pulsar_ledger_find(topic->name, partition);
+	int64 mark = read_mark(topic, ledger);
+	Stream *stream = open_stream(topic, ledger);
+
+	stream->base.poll = subscriber_poll;
+	stream->base.bounds = subscriber_bounds;
+	stream->base.acknowledge = subscriber_acknowledge;
+	stream->base.checkpoint = subscriber_checkpoint;
+	stream->base.restart = subscriber_restart;
+	stream->mark = mark;
+	subscriber_restart(&stream->base);
+	return &stream->base;
+}
+
+static bool
+acknowledged(PulsarLogTopic *topic, int partition, PulsarRanges **done)
+{
+	int64 ledger = pulsar_ledger_find(topic->name, partition);
+
+	pulsar_ranges_add(done, PULSAR_FIRST_POSITION,
+					  pulsar_entry_start(ledger, read_mark(topic, ledger)));
+	return true;
+}
+
+/* The running count of messages at a position, which may be outside what is stored. */
+static int64
+messages_before(const PulsarLedger *ledger, PulsarLedgerPoint end, PulsarPosition position)
+{
+	PulsarLedgerPoint point = {.entry = -1};
+
+	if (position.ledger <= ledger->id)
+		point = pulsar_ledger_point(ledger, position.ledger == ledger->id ? position.entry : 0);
+	if (point.entry < 0)
+		return end.messages;
+	if (position.ledger == ledger->id && position.entry == point.entry)
+		point.messages += position.index;
+	return Min(point.messages, end.messages);
+}
+
+static int64
+count_messages(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
+{
+	PulsarLedger ledger = existing_ledger(pulsar_ledger_find(topic->name, partition));
+	PulsarLedgerPoint end = pulsar_ledger_end(&ledger);
+	PulsarPosition from = pulsar_entry_start(ledger.id, read_mark(topic, ledger.id));
+	int64 count = 0;
+
+	for (int i = pulsar_ranges_search(done, from); i <= done->count; i++)
+	{
+		PulsarPosition to = i < done->count ? done->items[i].start : PULSAR_LAST_POSITION;
+
+		CHECK_FOR_INTERRUPTS();
+		if (pulsar_before(from, to))
+			count += messages_before(&ledger, end, to) - messages_before(&ledger, end, from);
+		if (i < done->count)
+			from = done->items[i].end;
+	}
+	return Max(count, 0);
+}
+
+const PulsarEngine pulsar_embedded_engine = {
+	.topic_size = sizeof(PulsarLogTopic),
+	.describe = describe,
+	.writer = open_writer,
+	.subscriber = open_subscriber,
+	.reader = open_reader,
+	.acknowledged = acknowledged,
+	.count = count_messages,
+};

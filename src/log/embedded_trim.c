@@ -1,0 +1,154 @@
+/*
+ * embedded_trim.c
+ *	  When the worker trims each of the embedded engine's ledgers.
+ *
+ * An entry stays until every subscription has acknowledged it, and then as long as the topic's
+ * retention says.  A ledger is looked at soon after it changes, and when its oldest entry expires.
+ */
+#include "postgres.h"
+
+#include "executor/spi.h"
+
+#include "log/embedded.h"
+#include "log/ledger.h"
+#include "store/clock.h"
+#include "store/server.h"
+#include "store/work.h"
+
+#define TRIM_DELAY_MS 500
+
+typedef struct LedgerState
+{
+	int64 id;
+	uint64 appends;
+	TimestampTz trim_at;
+	bool has_retention;
+	int64 retention_time; /* ms; these two are -1 for no limit */
+	int64 retention_size;
+} LedgerState;
+
+static HTAB *states;
+static uint64 configuration;
+static TimestampTz earliest_trim; /* no trim_at is before this */
+
+static LedgerState *
+state_of(int64 id)
+{
+	LedgerState *state;
+	bool found;
+
+	if (states == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(int64), .entrysize = sizeof(LedgerState)};
+
+		states = hash_create("pulsar ledgers", 64, &control, HASH_ELEM | HASH_BLOBS);
+	}
+	state = hash_search(states, &id, HASH_ENTER, &found);
+	if (!found)
+		*state = (LedgerState){.id = id, .trim_at = PULSAR_NEVER};
+	return state;
+}
+
+uint64 *
+pulsar_embedded_appends(int64 ledger)
+{
+	return &state_of(ledger)->appends;
+}
+
+static void
+schedule(LedgerState *state, TimestampTz when)
+{
+	state->trim_at = Min(state->trim_at, when);
+	earliest_trim = Min(earliest_trim, when);
+}
+
+void
+pulsar_embedded_touch(int64 ledger)
+{
+	schedule(state_of(ledger), TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TRIM_DELAY_MS));
+}
+
+static void
+reconsider(int64 ledger)
+{
+	LedgerState *state = state_of(ledger);
+
+	state->has_retention = false;
+	schedule(state, 0);
+}
+
+static void
+read_retention(LedgerState *state, const char *topic)
+{
+	bool isnull;
+
+	pulsar_work_query("SELECT * FROM pulsar._embedded_retention($1)", 1, &topic);
+	state->retention_time =
+		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &isnull));
+	state->retention_size =
+		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 2, &isnull));
+	state->has_retention = true;
+	SPI_finish();
+}
+
+/* Returns when to look again, unless it changes first. */
+static TimestampTz
+trim_ledger(LedgerState *state, TimestampTz now)
+{
+	PulsarLedger ledger;
+	PulsarTrim trim;
+	int64 oldest;
+	char *topic;
+
+	if (!pulsar_ledger_read(state->id, &ledger, &topic))
+		return PULSAR_NEVER;
+	if (!state->has_retention)
+		read_retention(state, topic);
+
+	trim.end = pulsar_ledger_lowest_mark(state->id);
+	trim.published_by =
+		state->retention_time < 0 ? -1 : pulsar_to_unix_ms(now) - state->retention_time;
+	trim.keep_bytes = state->retention_size < 0 ? PG_INT64_MAX : state->retention_size;
+	oldest = pulsar_ledger_trim(&ledger, &trim);
+	pulsar_work_commit();
+
+	if (oldest == 0)
+		return now;
+	if (oldest == PG_INT64_MAX || state->retention_time < 0)
+		return PULSAR_NEVER;
+	return TimestampTzPlusMilliseconds(now, Max(oldest - trim.published_by, TRIM_DELAY_MS));
+}
+
+TimestampTz
+pulsar_embedded_trim(void)
+{
+	uint64 version = pulsar_configuration_version();
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz others = PULSAR_NEVER;
+	LedgerState *first = NULL;
+	HASH_SEQ_STATUS walk;
+	LedgerState *state;
+
+	if (version != configuration)
+		pulsar_ledger_visit_all(reconsider);
+	configuration = version;
+	if (states == NULL)
+		earliest_trim = PULSAR_NEVER;
+	if (earliest_trim > now)
+		return earliest_trim;
+
+	hash_seq_init(&walk, states);
+	while ((state = hash_seq_search(&walk)) != NULL)
+	{
+		if (first != NULL)
+			others = Min(others, Max(first->trim_at, state->trim_at));
+		if (first == NULL || state->trim_at < first->trim_at)
+			first = state;
+	}
+	if (first == NULL)
+		return PULSAR_NEVER;
+	if (first->trim_at <= now)
+		first->trim_at = trim_ledger(first, now);
+	earliest_trim = Min(others, first->trim_at);
+	return earliest_trim;
+}

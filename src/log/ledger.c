@@ -1,0 +1,292 @@
+/*
+ * ledger.c
+ *	  The embedded engine's storage.  A row of entries holds one, in Pulsar's own format.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "log/ledger.h"
+#include "store/table.h"
+#include "wire/name.h"
+
+#define ENTRY_VERSION 1
+
+#define FETCH_ENTRIES 1000
+#define TRIM_ENTRIES 5000
+#define TRIM_BYTES (16 * 1024 * 1024)
+
+enum
+{
+	TOPIC_NAME,
+	TOPIC_PARTITIONS
+};
+
+enum
+{
+	LEDGER_TOPIC,
+	LEDGER_PARTITION,
+	LEDGER_ID,
+	LEDGER_FIRST_ENTRY
+};
+
+enum
+{
+	ENTRY_LEDGER,
+	ENTRY_ID,
+	ENTRY_PUBLISH_TIME,
+	ENTRY_MESSAGES_BEFORE,
+	ENTRY_BYTES_BEFORE,
+	ENTRY_MESSAGES,
+	ENTRY_BYTES,
+	ENTRY_FORMAT,
+	ENTRY_DATA,
+	ENTRY_COLUMNS
+};
+
+enum
+{
+	MARK_LEDGER,
+	MARK_SUBSCRIPTION,
+	MARK_ENTRY
+};
+
+#define INT64_AT(scan, column) DatumGetInt64((scan)->values[column])
+#define INT32_AT(scan, column) DatumGetInt32((scan)->values[column])
+
+int
+pulsar_ledger_partitions(const char *topic)
+{
+	PulsarScan scan;
+	int partitions;
+
+	pulsar_scan_open(&scan, "_topics", "_topics_pkey", AccessShareLock);
+	pulsar_scan_text(&scan, TOPIC_NAME, topic);
+	partitions = pulsar_scan_next(&scan) ? INT32_AT(&scan, TOPIC_PARTITIONS) : -1;
+	pulsar_scan_close(&scan);
+	return partitions;
+}
+
+int64
+pulsar_ledger_find(const char *topic, int partition)
+{
+	PulsarScan scan;
+	int64 id;
+
+	pulsar_scan_open(&scan, "_ledgers", "_ledgers_topic_partition_key", AccessShareLock);
+	pulsar_scan_text(&scan, LEDGER_TOPIC, topic);
+	pulsar_scan_equal(&scan, LEDGER_PARTITION, Int32GetDatum(partition));
+	if (!pulsar_scan_next(&scan))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("topic \"%s\" does not exist", pulsar_partition_name(topic, partition)));
+	id = INT64_AT(&scan, LEDGER_ID);
+	pulsar_scan_close(&scan);
+	return id;
+}
+
+static bool
+find_ledger(PulsarScan *scan, int64 id, LOCKMODE mode)
+{
+	pulsar_scan_open(scan, "_ledgers", "_ledgers_pkey", mode);
+	pulsar_scan_equal(scan, LEDGER_ID, Int64GetDatum(id));
+	return pulsar_scan_next(scan);
+}
+
+bool
+pulsar_ledger_read(int64 id, PulsarLedger *ledger, char **topic)
+{
+	PulsarScan scan;
+	bool found = find_ledger(&scan, id, AccessShareLock);
+
+	if (found)
+		*ledger = (PulsarLedger){id, INT64_AT(&scan, LEDGER_FIRST_ENTRY)};
+	if (found && topic)
+		*topic = TextDatumGetCString(scan.values[LEDGER_TOPIC]);
+	pulsar_scan_close(&scan);
+	return found;
+}
+
+void
+pulsar_ledger_visit_all(void (*visit)(int64 id))
+{
+	PulsarScan scan;
+
+	pulsar_scan_open(&scan, "_ledgers", "_ledgers_pkey", AccessShareLock);
+	while (pulsar_scan_next(&scan))
+		visit(INT64_AT(&scan, LEDGER_ID));
+	pulsar_scan_close(&scan);
+}
+
+/* The lower bound keeps scans off the rows that are trimmed but not yet vacuumed. */
+static void
+open_entries(PulsarScan *scan, int64 ledger, int64 first, LOCKMODE mode)
+{
+	pulsar_scan_open(scan, "_entries", "_entries_pkey", mode);
+	pulsar_scan_equal(scan, ENTRY_LEDGER, Int64GetDatum(ledger));
+	pulsar_scan_from(scan, ENTRY_ID, Int64GetDatum(first));
+}
+
+static PulsarLedgerPoint
+point_before(const PulsarScan *scan)
+{
+	return (PulsarLedgerPoint){INT64_AT(scan, ENTRY_ID), INT64_AT(scan, ENTRY_MESSAGES_BEFORE),
+							   INT64_AT(scan, ENTRY_BYTES_BEFORE)};
+}
+
+PulsarLedgerPoint
+pulsar_ledger_end(const PulsarLedger *ledger)
+{
+	PulsarLedgerPoint end = {.entry = ledger->first_entry};
+	PulsarScan scan;
+
+	open_entries(&scan, ledger->id, ledger->first_entry, AccessShareLock);
+	if (pulsar_scan_step(&scan, BackwardScanDirection))
+	{
+		end = point_before(&scan);
+		end.entry++;
+		end.messages += INT32_AT(&scan, ENTRY_MESSAGES);
+		end.bytes += INT32_AT(&scan, ENTRY_BYTES);
+	}
+	pulsar_scan_close(&scan);
+	return end;
+}
+
+PulsarLedgerPoint
+pulsar_ledger_point(const PulsarLedger *ledger, int64 entry)
+{
+	PulsarLedgerPoint point = {.entry = -1};
+	PulsarScan scan;
+
+	open_entries(&scan, ledger->id, Max(entry, ledger->first_entry), AccessShareLock);
+	if (pulsar_scan_next(&scan))
+		point = point_before(&scan);
+	pulsar_scan_close(&scan);
+	return point;
+}
+
+void
+pulsar_ledger_append(int64 id, PulsarLedgerPoint end, PulsarBytes entry, int messages)
+{
+	Datum values[ENTRY_COLUMNS];
+	StringInfoData data;
+
+	pulsar_bytea_begin(&data);
+	pulsar_append(&data, entry);
+
+	values[ENTRY_LEDGER] = Int64GetDatum(id);
+	values[ENTRY_ID] = Int64GetDatum(end.entry);
+	values[ENTRY_PUBLISH_TIME] = Int64GetDatum(pulsar_entry_inspect(entry).publish_time);
+	values[ENTRY_MESSAGES_BEFORE] = Int64GetDatum(end.messages);
+	values[ENTRY_BYTES_BEFORE] = Int64GetDatum(end.bytes);
+	values[ENTRY_MESSAGES] = Int32GetDatum(messages);
+	values[ENTRY_BYTES] = Int32GetDatum(entry.size);
+	values[ENTRY_FORMAT] = Int32GetDatum(ENTRY_VERSION);
+	values[ENTRY_DATA] = pulsar_bytea_finish(&data);
+	pulsar_table_insert("_entries", values, ENTRY_COLUMNS);
+	pfree(data.data);
+}
+
+List *
+pulsar_ledger_fetch(int64 id, int64 first, int64 bytes, MemoryContext context)
+{
+	List *entries = NIL;
+	PulsarScan scan;
+
+	open_entries(&scan, id, first, AccessShareLock);
+	while (bytes > 0 && list_length(entries) < FETCH_ENTRIES && pulsar_scan_next(&scan))
+	{
+		PulsarBytes data = pulsar_scan_bytes(&scan, ENTRY_DATA);
+		MemoryContext caller;
+
+		if (INT32_AT(&scan, ENTRY_FORMAT) != ENTRY_VERSION)
+			ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("could not read an entry: its format is of an unknown version"));
+		caller = MemoryContextSwitchTo(context);
+		entries = lappend(entries, pulsar_entry_copy(id, INT64_AT(&scan, ENTRY_ID), data, NULL, 0));
+		MemoryContextSwitchTo(caller);
+		bytes -= data.size;
+	}
+	pulsar_scan_close(&scan);
+	return entries;
+}
+
+int64
+pulsar_ledger_trim(const PulsarLedger *ledger, const PulsarTrim *trim)
+{
+	PulsarLedgerPoint end = pulsar_ledger_end(ledger);
+	int64 first = ledger->first_entry;
+	int64 next_time = PG_INT64_MAX;
+	int64 budget = (int64) TRIM_BYTES;
+	PulsarScan scan;
+
+	open_entries(&scan, ledger->id, first, RowExclusiveLock);
+	while (pulsar_scan_next(&scan) && INT64_AT(&scan, ENTRY_ID) < trim->end)
+	{
+		int64 publish_time = INT64_AT(&scan, ENTRY_PUBLISH_TIME);
+		bool retained = publish_time > trim->published_by &&
+						end.bytes - INT64_AT(&scan, ENTRY_BYTES_BEFORE) <= trim->keep_bytes;
+
+		if (retained || budget <= 0 || first - ledger->first_entry >= TRIM_ENTRIES)
+		{
+			next_time = retained ? publish_time : 0;
+			break;
+		}
+		budget -= INT32_AT(&scan, ENTRY_BYTES);
+		first = INT64_AT(&scan, ENTRY_ID) + 1;
+		pulsar_scan_delete(&scan);
+	}
+	pulsar_scan_close(&scan);
+
+	if (first != ledger->first_entry)
+	{
+		if (find_ledger(&scan, ledger->id, RowExclusiveLock))
+			pulsar_scan_update(&scan, LEDGER_FIRST_ENTRY, Int64GetDatum(first));
+		pulsar_scan_close(&scan);
+	}
+	return next_time;
+}
+
+static void
+open_marks(PulsarScan *scan, int64 ledger, const char *subscription, LOCKMODE mode)
+{
+	pulsar_scan_open(scan, "_marks", "_marks_pkey", mode);
+	pulsar_scan_equal(scan, MARK_LEDGER, Int64GetDatum(ledger));
+	if (subscription)
+		pulsar_scan_text(scan, MARK_SUBSCRIPTION, subscription);
+}
+
+int64
+pulsar_ledger_mark(int64 id, const char *subscription)
+{
+	PulsarScan scan;
+	int64 mark;
+
+	open_marks(&scan, id, subscription, AccessShareLock);
+	mark = pulsar_scan_next(&scan) ? INT64_AT(&scan, MARK_ENTRY) : -1;
+	pulsar_scan_close(&scan);
+	return mark;
+}
+
+void
+pulsar_ledger_advance_mark(int64 id, const char *subscription, int64 mark)
+{
+	PulsarScan scan;
+
+	open_marks(&scan, id, subscription, RowExclusiveLock);
+	if (pulsar_scan_next(&scan) && INT64_AT(&scan, MARK_ENTRY) < mark)
+		pulsar_scan_update(&scan, MARK_ENTRY, Int64GetDatum(mark));
+	pulsar_scan_close(&scan);
+}
+
+int64
+pulsar_ledger_lowest_mark(int64 id)
+{
+	int64 lowest = PG_INT64_MAX;
+	PulsarScan scan;
+
+	open_marks(&scan, id, NULL, AccessShareLock);
+	while (pulsar_scan_next(&scan))
+		lowest = Min(lowest, INT64_AT(&scan, MARK_ENTRY));
+	pulsar_scan_close(&scan);
+	return lowest;
+}

@@ -1,0 +1,143 @@
+/*
+ * log.c
+ *	  Choosing an engine, and the one routine that sleeps on the network.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/wait_event.h"
+
+#include "compat.h"
+#include "log/broker.h"
+#include "log/embedded.h"
+#include "store/server.h"
+
+PulsarLog *
+pulsar_log_open(const PulsarServer *server)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pulsar log", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	PulsarLog *log = palloc0(sizeof(PulsarLog));
+
+	log->context = context;
+	log->server = pulsar_server_copy(server);
+	log->transactional = server->url == NULL;
+	log->engine = server->url ? &pulsar_broker_engine : &pulsar_embedded_engine;
+	if (server->url)
+		log->client = pulsar_client_create(log->server);
+	MemoryContextSwitchTo(caller);
+	return log;
+}
+
+void
+pulsar_log_close(PulsarLog *log)
+{
+	MemoryContextDelete(log->context);
+}
+
+int
+pulsar_log_max_message_size(const PulsarLog *log)
+{
+	return log->client ? log->client->max_message_size : 0;
+}
+
+PulsarLogTopic *
+pulsar_log_topic(PulsarLog *log, const char *name, const char *subscription, bool may_create)
+{
+	PulsarLogTopic *topic = MemoryContextAllocZero(log->context, log->engine->topic_size);
+
+	topic->log = log;
+	topic->name = MemoryContextStrdup(log->context, name);
+	topic->subscription = subscription ? MemoryContextStrdup(log->context, subscription) : NULL;
+	topic->may_create = may_create;
+	topic->partitions = -1;
+	if (log->engine->open_topic)
+		log->engine->open_topic(topic);
+	return topic;
+}
+
+void
+pulsar_log_close_topic(PulsarLogTopic *topic)
+{
+	if (topic->log->engine->close_topic)
+		topic->log->engine->close_topic(topic);
+	if (topic->subscription)
+		pfree(topic->subscription);
+	pfree(topic->name);
+	pfree(topic);
+}
+
+TimestampTz
+pulsar_log_maintain(void)
+{
+	return pulsar_embedded_trim();
+}
+
+void
+pulsar_log_flush(PulsarLog *log)
+{
+	if (log->client)
+		pulsar_client_flush(log->client);
+}
+
+static void
+wait_for_sockets(const List *sockets, long timeout)
+{
+	WaitEventSet *set = CreateWaitEventSet(NULL, list_length(sockets) / 2 + 2);
+
+	PG_TRY();
+	{
+		WaitEvent event;
+
+		AddWaitEventToSet(set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
+		if (IsUnderPostmaster)
+			AddWaitEventToSet(set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
+		for (int i = 0; i < list_length(sockets); i += 2)
+			AddWaitEventToSet(set, list_nth_int(sockets, i + 1), list_nth_int(sockets, i), NULL,
+							  NULL);
+		(void) WaitEventSetWait(set, timeout, &event, 1, PG_WAIT_EXTENSION);
+	}
+	PG_FINALLY();
+	{
+		FreeWaitEventSet(set);
+	}
+	PG_END_TRY();
+}
+
+void
+pulsar_log_sleep(List *logs, TimestampTz deadline)
+{
+	PulsarWatch watch = {NIL, deadline};
+	TimestampTz now;
+	ListCell *cell;
+	long timeout;
+
+	foreach(cell, logs)
+	{
+		PulsarLog *log = lfirst(cell);
+
+		if (log->client)
+			pulsar_client_watch(log->client, &watch);
+	}
+
+	now = GetCurrentTimestamp();
+	timeout = TimestampDifferenceMilliseconds(now, Min(watch.deadline, now + USECS_PER_HOUR));
+	if (watch.sockets != NIL && timeout > 0)
+		wait_for_sockets(watch.sockets, timeout);
+	else
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
+						 PG_WAIT_EXTENSION);
+	list_free(watch.sockets);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+
+	foreach(cell, logs)
+	{
+		PulsarLog *log = lfirst(cell);
+
+		if (log->client)
+			pulsar_client_run(log->client);
+	}
+}

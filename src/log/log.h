@@ -1,0 +1,165 @@
+/*
+ * log.h
+ *	  The one interface to topics, whether they are on a cluster or in the embedded engine.
+ *
+ * Most of it is polled, since the worker must not wait: call a function until it says that it is
+ * done, with pulsar_log_sleep() in between.  Polled functions retry for ever, and say in the
+ * object's "error" what is holding them up.  The embedded engine can also raise errors.
+ *
+ * A "partition" is a number, or -1 for the one log of a topic that is not partitioned.
+ */
+#ifndef PULSAR_LOG_H
+#define PULSAR_LOG_H
+
+#include "client/client.h"
+#include "client/send.h"
+#include "wire/entry.h"
+#include "wire/range.h"
+
+typedef struct PulsarEngine PulsarEngine;
+typedef struct PulsarWriter PulsarWriter;
+typedef struct PulsarStream PulsarStream;
+
+/* A server in use.  All that is opened on it lives in its context, and goes with it. */
+typedef struct PulsarLog
+{
+	const PulsarEngine *engine;
+	MemoryContext context;
+	PulsarServer *server;
+	PulsarClient *client; /* NULL if the engine needs none */
+
+	/* Sends and acknowledgements are part of the worker's transaction, so they need no claim. */
+	bool transactional;
+} PulsarLog;
+
+typedef struct PulsarLogTopic
+{
+	PulsarLog *log;
+	char *name;
+	char *subscription; /* or NULL */
+	bool may_create;
+	int partitions; /* -1 until it is described */
+	PulsarError error;
+} PulsarLogTopic;
+
+/* Appends to one partition.  Polling updates the fields. */
+struct PulsarWriter
+{
+	void (*send)(PulsarWriter *writer, PulsarSend *send);
+	void (*poll)(PulsarWriter *writer);
+	void (*clear)(PulsarWriter *writer); /* forgets every entry, and any refusal */
+	void (*close)(PulsarWriter *writer);
+
+	PulsarGuarantee guarantee;
+	bool learning_guarantee;
+	PulsarError error;
+	PulsarError refusal; /* why entries are being returned */
+};
+
+/* Yields the entries of one partition.  Polling updates the fields. */
+struct PulsarStream
+{
+	/* Fetches ahead by about "room" bytes. */
+	void (*poll)(PulsarStream *stream, int64 room);
+
+	/* The caller pfrees the entry.  NULL if none has come. */
+	PulsarEntry *(*next)(PulsarStream *stream);
+	void (*close)(PulsarStream *stream);
+
+	/* The rest is for subscriptions, while attached. */
+	bool (*bounds)(PulsarStream *stream, PulsarBounds *bounds); /* polled */
+
+	/* Takes whole entries: of one ledger, or all from the first position. */
+	void (*acknowledge)(PulsarStream *stream, PulsarRange range);
+
+	/* Has the log keep what it has been told, if it does not by itself. */
+	void (*checkpoint)(PulsarStream *stream);
+	void (*restart)(PulsarStream *stream);
+
+	bool attached;
+	int64 attachments; /* each delivers all that is unacknowledged, from the start */
+	bool finished;	   /* a reader has given all that was there when it opened */
+	PulsarError error;
+};
+
+struct PulsarEngine
+{
+	size_t topic_size;
+	void (*open_topic)(PulsarLogTopic *topic);
+	bool (*describe)(PulsarLogTopic *topic);
+	void (*close_topic)(PulsarLogTopic *topic);
+	PulsarWriter *(*writer)(PulsarLogTopic *topic, int partition, const char *producer_name);
+	PulsarStream *(*subscriber)(PulsarLogTopic *topic, int partition);
+	PulsarStream *(*reader)(PulsarLogTopic *topic, int partition, PulsarPosition start);
+	bool (*acknowledged)(PulsarLogTopic *topic, int partition, PulsarRanges **done);
+	int64 (*count)(PulsarLogTopic *topic, int partition, const PulsarRanges *done);
+};
+
+/* The log's context is a child of the current one. */
+extern PulsarLog *pulsar_log_open(const PulsarServer *server);
+extern void pulsar_log_close(PulsarLog *log);
+
+/* Waits for the latch, the deadline or any of the logs; checks for interrupts; runs the logs. */
+extern void pulsar_log_sleep(List *logs, TimestampTz deadline);
+
+/* Sends what polling has queued, without waiting. */
+extern void pulsar_log_flush(PulsarLog *log);
+
+/* The largest entry that the server takes, or 0 if it has not said. */
+extern int pulsar_log_max_message_size(const PulsarLog *log);
+
+/* Needs a transaction.  "may_create" is subject to the server's auto_create_topics. */
+extern PulsarLogTopic *pulsar_log_topic(PulsarLog *log, const char *name, const char *subscription,
+										bool may_create);
+
+/* What was opened on it must be closed first. */
+extern void pulsar_log_close_topic(PulsarLogTopic *topic);
+
+/* Polled; sets topic->partitions.  After it is done, the next call asks afresh. */
+static inline bool
+pulsar_log_describe(PulsarLogTopic *topic)
+{
+	return topic->log->engine->describe(topic);
+}
+
+static inline PulsarWriter *
+pulsar_log_writer(PulsarLogTopic *topic, int partition, const char *producer_name)
+{
+	return topic->log->engine->writer(topic, partition, producer_name);
+}
+
+/* Attaches to topic->subscription. */
+static inline PulsarStream *
+pulsar_log_subscriber(PulsarLogTopic *topic, int partition)
+{
+	return topic->log->engine->subscriber(topic, partition);
+}
+
+/* Reads, in order and with no gap, from the entry of "start".  It changes nothing. */
+static inline PulsarStream *
+pulsar_log_reader(PulsarLogTopic *topic, int partition, PulsarPosition start)
+{
+	return topic->log->engine->reader(topic, partition, start);
+}
+
+/*
+ * Adds what the log knows topic->subscription to have acknowledged, without attaching.  False if it
+ * has no way to tell; an error if the subscription does not exist.  It waits.
+ */
+static inline bool
+pulsar_log_acknowledged(PulsarLogTopic *topic, int partition, PulsarRanges **done)
+{
+	return topic->log->engine->acknowledged(topic, partition, done);
+}
+
+/* The stored messages that are outside "done", or -1 if counting them would take the network. */
+static inline int64
+pulsar_log_count(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
+{
+	return topic->log->engine->count(topic, partition, done);
+}
+
+/* For the worker: does a bounded part of the engines' upkeep, and says when more is due. */
+extern TimestampTz pulsar_log_maintain(void);
+
+#endif

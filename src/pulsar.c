@@ -1,0 +1,33 @@
+/*
+ * pulsar.c
+ *	  Loading the library.  docs/architecture.md describes the parts.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+
+#include "store/process.h"
+#include "store/settings.h"
+
+PG_MODULE_MAGIC;
+
+extern PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	BackgroundWorker launcher;
+
+	pulsar_define_settings();
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	pulsar_preloaded = true;
+	pulsar_shared_reserve();
+	if (!IsBinaryUpgrade)
+	{
+		pulsar_process_describe(&launcher, "launcher");
+		RegisterBackgroundWorker(&launcher);
+	}
+}

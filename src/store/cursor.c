@@ -1,0 +1,117 @@
+/*
+ * cursor.c
+ *	  Cursor rows, and the record of the subscriptions that they belong to.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+
+#include "store/cursor.h"
+
+/* Both tables begin with the first three. */
+enum
+{
+	CURSOR_SERVER,
+	CURSOR_TOPIC,
+	CURSOR_SUBSCRIPTION,
+	CURSOR_PARTITION,
+	CURSOR_SETTLED,
+	CURSOR_PUBLISH_TIME,
+	CURSOR_RANGES,
+	CURSOR_COLUMNS
+};
+
+static void
+match_name(PulsarScan *scan, PulsarSubscriptionName subscription)
+{
+	pulsar_scan_text(scan, CURSOR_SERVER, subscription.place.server);
+	pulsar_scan_text(scan, CURSOR_TOPIC, subscription.place.topic);
+	pulsar_scan_text(scan, CURSOR_SUBSCRIPTION, subscription.name);
+}
+
+void
+pulsar_cursor_insert(PulsarSubscriptionName subscription, int partition, const PulsarCursor *cursor,
+					 bool settled)
+{
+	Datum values[CURSOR_COLUMNS];
+	StringInfoData ranges;
+
+	pulsar_bytea_begin(&ranges);
+	pulsar_ranges_pack(cursor->done, &ranges);
+
+	values[CURSOR_SERVER] = CStringGetTextDatum(subscription.place.server);
+	values[CURSOR_TOPIC] = CStringGetTextDatum(subscription.place.topic);
+	values[CURSOR_SUBSCRIPTION] = CStringGetTextDatum(subscription.name);
+	values[CURSOR_PARTITION] = Int32GetDatum(partition);
+	values[CURSOR_SETTLED] = BoolGetDatum(settled);
+	values[CURSOR_PUBLISH_TIME] = Int64GetDatum(cursor->publish_time);
+	values[CURSOR_RANGES] = pulsar_bytea_finish(&ranges);
+	pulsar_table_insert("_cursors", values, CURSOR_COLUMNS);
+	pfree(ranges.data);
+}
+
+PulsarCursor
+pulsar_cursor_read(PulsarSubscriptionName subscription, int partition, bool remove)
+{
+	PulsarCursor cursor = {pulsar_ranges_create(), 0};
+	PulsarRanges *row = pulsar_ranges_create();
+	PulsarScan scan;
+
+	pulsar_scan_open(&scan, "_cursors", "_cursors_idx",
+					 remove ? RowExclusiveLock : AccessShareLock);
+	match_name(&scan, subscription);
+	pulsar_scan_equal(&scan, CURSOR_PARTITION, Int32GetDatum(partition));
+	while (pulsar_scan_next(&scan))
+	{
+		const char *problem;
+
+		CHECK_FOR_INTERRUPTS();
+		row->count = 0;
+		if ((problem = pulsar_ranges_unpack(&row, pulsar_scan_bytes(&scan, CURSOR_RANGES))))
+			ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("could not read the cursor of subscription \"%s\": %s",
+						   subscription.name, problem));
+		pulsar_ranges_merge(&cursor.done, row);
+		cursor.publish_time =
+			Max(cursor.publish_time, DatumGetInt64(scan.values[CURSOR_PUBLISH_TIME]));
+		if (remove)
+			pulsar_scan_delete(&scan);
+	}
+	pulsar_scan_close(&scan);
+	pfree(row);
+	return cursor;
+}
+
+void
+pulsar_cursor_visit_unsettled(void (*visit)(PulsarSubscriptionName subscription))
+{
+	PulsarScan scan;
+
+	pulsar_scan_open(&scan, "_cursors", "_cursors_idx", AccessShareLock);
+	while (pulsar_scan_next(&scan))
+	{
+		if (!DatumGetBool(scan.values[CURSOR_SETTLED]))
+			visit((PulsarSubscriptionName){{TextDatumGetCString(scan.values[CURSOR_SERVER]),
+											TextDatumGetCString(scan.values[CURSOR_TOPIC])},
+										   TextDatumGetCString(scan.values[CURSOR_SUBSCRIPTION])});
+	}
+	pulsar_scan_close(&scan);
+}
+
+bool
+pulsar_subscription_recorded(PulsarSubscriptionName subscription, bool *uncommitted)
+{
+	PulsarScan scan;
+	bool found;
+
+	pulsar_scan_open(&scan, "_subscriptions", "_subscriptions_pkey", AccessShareLock);
+	match_name(&scan, subscription);
+	found = pulsar_scan_next(&scan);
+	*uncommitted =
+		found && TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.tuple->t_data));
+	pulsar_scan_close(&scan);
+	return found;
+}

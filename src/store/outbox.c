@@ -1,0 +1,281 @@
+/*
+ * outbox.c
+ *	  The outbox table.
+ *
+ * A row's data is a version byte, a codec byte, the u32 size of the packed messages, and those,
+ * compressed.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/pg_lsn.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+#include "utils/xid8.h"
+
+#include "store/outbox.h"
+#include "store/shared.h"
+#include "store/work.h"
+#include "wire/compress.h"
+
+#define FORMAT_VERSION 1
+#define HEADER_SIZE 6
+#define WORTH_COMPRESSING 512
+
+enum
+{
+	OUTBOX_SERVER,
+	OUTBOX_TOPIC,
+	OUTBOX_GENERATION,
+	OUTBOX_LSN,
+	OUTBOX_XID,
+	OUTBOX_MESSAGES,
+	OUTBOX_ENQUEUED_AT,
+	OUTBOX_DATA,
+	OUTBOX_COLUMNS
+};
+
+/*
+ * A WAL insert position that no other row has had.  It follows every commit that this transaction
+ * has seen, keeps rising across restarts, and unlike nextval() leaves lastval() alone.
+ */
+static XLogRecPtr
+unique_position(void)
+{
+	for (;;)
+	{
+		uint64 last = pg_atomic_read_u64(&pulsar_anchor->last_position);
+		XLogRecPtr position = GetXLogInsertRecPtr();
+
+		if (position > last)
+		{
+			if (pg_atomic_compare_exchange_u64(&pulsar_anchor->last_position, &last, position))
+				return position;
+			continue;
+		}
+
+		/* Another backend has just taken it, and has yet to write its row.  Move WAL on. */
+		(void) pulsar_wal_end();
+	}
+}
+
+void
+pulsar_outbox_insert(PulsarPlace place, int32 generation, int count, PulsarBytes messages,
+					 TimestampTz enqueued_at)
+{
+	Datum values[OUTBOX_COLUMNS];
+	StringInfoData data;
+	PulsarCodec codec = messages.size >= WORTH_COMPRESSING ? PULSAR_CODEC_LZ4 : PULSAR_CODEC_NONE;
+	int codec_at;
+
+	pulsar_work_begin();
+	pulsar_bytea_begin(&data);
+	appendStringInfoChar(&data, FORMAT_VERSION);
+	codec_at = data.len++;
+	pulsar_append_u32(&data, messages.size);
+	codec = pulsar_compress(codec, messages, &data);
+	data.data[codec_at] = (char) codec;
+
+	values[OUTBOX_SERVER] = CStringGetTextDatum(place.server);
+	values[OUTBOX_TOPIC] = CStringGetTextDatum(place.topic);
+	values[OUTBOX_GENERATION] = Int32GetDatum(generation);
+	values[OUTBOX_XID] = FullTransactionIdGetDatum(GetTopFullTransactionId());
+	values[OUTBOX_MESSAGES] = Int32GetDatum(count);
+	values[OUTBOX_ENQUEUED_AT] = TimestampTzGetDatum(enqueued_at);
+	values[OUTBOX_DATA] = pulsar_bytea_finish(&data);
+	values[OUTBOX_LSN] = LSNGetDatum(unique_position());
+	pulsar_table_insert("_outbox", values, OUTBOX_COLUMNS);
+	pfree(data.data);
+}
+
+void
+pulsar_outbox_read(PulsarScan *scan, StringInfo out)
+{
+	PulsarBytes data = pulsar_scan_bytes(scan, OUTBOX_DATA);
+	const char *problem = "its format is of an unknown version";
+	PulsarBytes header;
+
+	if (pulsar_take(&data, HEADER_SIZE, &header) && header.data[0] == FORMAT_VERSION)
+		problem = pulsar_decompress(header.data[1], data, pulsar_get_u32(header.data + 2), out);
+	if (problem)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("could not read a row of the outbox: %s", problem));
+}
+
+PulsarOutboxKey
+pulsar_outbox_key(const PulsarScan *scan)
+{
+	return (PulsarOutboxKey){DatumGetInt32(scan->values[OUTBOX_GENERATION]),
+							 DatumGetLSN(scan->values[OUTBOX_LSN])};
+}
+
+TimestampTz
+pulsar_outbox_time(const PulsarScan *scan)
+{
+	return DatumGetTimestampTz(scan->values[OUTBOX_ENQUEUED_AT]);
+}
+
+static PulsarPlace
+row_place(const PulsarScan *scan)
+{
+	return (PulsarPlace){TextDatumGetCString(scan->values[OUTBOX_SERVER]),
+						 TextDatumGetCString(scan->values[OUTBOX_TOPIC])};
+}
+
+void
+pulsar_outbox_open(PulsarScan *scan, PulsarPlace place, LOCKMODE mode)
+{
+	pulsar_scan_open(scan, "_outbox", "_outbox_pkey", mode);
+	if (place.server)
+		pulsar_scan_text(scan, OUTBOX_SERVER, place.server);
+	if (place.topic)
+		pulsar_scan_text(scan, OUTBOX_TOPIC, place.topic);
+}
+
+bool
+pulsar_outbox_seek(PulsarScan *scan, PulsarOutboxKey key)
+{
+	pulsar_scan_rewind(scan, 2);
+	pulsar_scan_equal(scan, OUTBOX_GENERATION, Int32GetDatum(key.generation));
+	pulsar_scan_from(scan, OUTBOX_LSN, LSNGetDatum(key.lsn));
+	if (pulsar_scan_next(scan))
+		return true;
+
+	pulsar_scan_rewind(scan, 2);
+	pulsar_scan_from(scan, OUTBOX_GENERATION, Int32GetDatum(key.generation + 1));
+	return key.generation < 0 && pulsar_scan_next(scan);
+}
+
+bool
+pulsar_outbox_step(PulsarScan *scan)
+{
+	int32 generation = pulsar_outbox_key(scan).generation;
+
+	return pulsar_scan_next(scan) ||
+		   (generation < 0 && pulsar_outbox_seek(scan, (PulsarOutboxKey){generation + 1, 0}));
+}
+
+bool
+pulsar_outbox_holds(PulsarPlace place, PulsarOutboxKey end)
+{
+	PulsarScan scan;
+	bool found = false;
+
+	pulsar_outbox_open(&scan, place, AccessShareLock);
+	while (!found && pulsar_scan_next(&scan))
+	{
+		CHECK_FOR_INTERRUPTS();
+		found = pulsar_outbox_before(pulsar_outbox_key(&scan), end) &&
+				!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.tuple->t_data));
+	}
+	pulsar_scan_close(&scan);
+	return found;
+}
+
+/* Skips from each topic to the next, so that a long backlog costs nothing. */
+static void
+visit_every_topic(PulsarOutboxVisitor visit, void *arg)
+{
+	PulsarScan scan;
+
+	pulsar_outbox_open(&scan, (PulsarPlace){NULL, NULL}, AccessShareLock);
+	for (bool found = pulsar_scan_next(&scan); found;)
+	{
+		PulsarPlace place = row_place(&scan);
+
+		visit(place, pulsar_outbox_key(&scan), arg);
+		pulsar_scan_rewind(&scan, 0);
+		pulsar_scan_text(&scan, OUTBOX_SERVER, place.server);
+		pulsar_scan_where(&scan, OUTBOX_TOPIC, BTGreaterStrategyNumber,
+						  CStringGetTextDatum(place.topic));
+		if ((found = pulsar_scan_next(&scan)))
+			continue;
+		pulsar_scan_rewind(&scan, 0);
+		pulsar_scan_where(&scan, OUTBOX_SERVER, BTGreaterStrategyNumber,
+						  CStringGetTextDatum(place.server));
+		found = pulsar_scan_next(&scan);
+	}
+	pulsar_scan_close(&scan);
+}
+
+static void
+visit_transactions(PulsarScan *scan, FullTransactionId first, FullTransactionId end,
+				   PulsarOutboxVisitor visit, void *arg)
+{
+	pulsar_scan_rewind(scan, 0);
+	pulsar_scan_from(scan, OUTBOX_XID, FullTransactionIdGetDatum(first));
+	pulsar_scan_where(scan, OUTBOX_XID, BTLessStrategyNumber, FullTransactionIdGetDatum(end));
+	while (pulsar_scan_next(scan))
+	{
+		PulsarPlace place = row_place(scan);
+
+		visit(place, pulsar_outbox_key(scan), arg);
+		pfree((char *) place.server);
+		pfree((char *) place.topic);
+	}
+}
+
+/* "xid" is in a snapshot, so it is not later than "next" nor more than an epoch before. */
+static FullTransactionId
+widen(TransactionId xid, FullTransactionId next)
+{
+	return FullTransactionIdFromU64(U64FromFullTransactionId(next) -
+									(uint32) (XidFromFullTransactionId(next) - xid));
+}
+
+/*
+ * Rows commit out of order, so looking above the last one seen would lose some; and looking for
+ * the lowest left would reread every dead row while an old snapshot is held.  So we look up the
+ * transactions that were running, or yet to start, last time and have finished now.
+ */
+void
+pulsar_outbox_discover(PulsarOutboxTail *tail, PulsarOutboxVisitor visit, void *arg)
+{
+	XLogRecPtr horizon = GetXLogInsertRecPtr();
+	FullTransactionId *running;
+	FullTransactionId next;
+	Snapshot snapshot;
+	PulsarScan scan;
+
+	pulsar_work_begin();
+	snapshot = GetActiveSnapshot();
+	next = ReadNextFullTransactionId();
+
+	if (!FullTransactionIdIsValid(tail->future))
+		visit_every_topic(visit, arg);
+	else
+	{
+		pulsar_scan_open(&scan, "_outbox", "_outbox_xid_idx", AccessShareLock);
+		for (int i = 0; i < tail->nrunning; i++)
+		{
+			FullTransactionId xid = tail->running[i];
+
+			if (!XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot))
+				visit_transactions(&scan, xid, FullTransactionIdFromU64(xid.value + 1), visit, arg);
+		}
+		if (FullTransactionIdPrecedes(tail->future, widen(snapshot->xmax, next)))
+			visit_transactions(&scan, tail->future, widen(snapshot->xmax, next), visit, arg);
+		pulsar_scan_close(&scan);
+	}
+
+	running = MemoryContextAlloc(TopMemoryContext, snapshot->xcnt * sizeof(FullTransactionId));
+	for (uint32 i = 0; i < snapshot->xcnt; i++)
+		running[i] = widen(snapshot->xip[i], next);
+	if (tail->running)
+		pfree(tail->running);
+	*tail = (PulsarOutboxTail){widen(snapshot->xmax, next), running, (int) snapshot->xcnt, horizon};
+}
+
+/* A position in the future is that of a row restored with triggers disabled. */
+bool
+pulsar_outbox_ripe(const PulsarOutboxTail *tail, PulsarOutboxKey key)
+{
+	if (key.generation != 0)
+		return key.generation < 0;
+	return key.lsn < tail->horizon || key.lsn > GetXLogInsertRecPtr();
+}

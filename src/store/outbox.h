@@ -1,0 +1,86 @@
+/*
+ * outbox.h
+ *	  The outbox: committed messages that are not yet stored in their topic, many to a row.
+ */
+#ifndef PULSAR_OUTBOX_H
+#define PULSAR_OUTBOX_H
+
+#include "access/transam.h"
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+
+#include "store/table.h"
+
+/*
+ * Where a row stands among those of its topic.  Backends write generation 0.  Rows that must
+ * precede all of those, being restored from a dump or returned by a broker, get lower ones.
+ */
+typedef struct PulsarOutboxKey
+{
+	int32 generation;
+	XLogRecPtr lsn;
+} PulsarOutboxKey;
+
+#define PULSAR_OUTBOX_START ((PulsarOutboxKey){PG_INT32_MIN, 0})
+#define PULSAR_OUTBOX_END ((PulsarOutboxKey){PG_INT32_MAX, 0})
+
+/* A topic on a server. */
+typedef struct PulsarPlace
+{
+	const char *server;
+	const char *topic;
+} PulsarPlace;
+
+/* Remembers which transactions had finished, to find the rows of those that have since. */
+typedef struct PulsarOutboxTail
+{
+	FullTransactionId future; /* invalid at first */
+	FullTransactionId *running;
+	int nrunning;
+	XLogRecPtr horizon; /* the end of WAL, just before */
+} PulsarOutboxTail;
+
+typedef void (*PulsarOutboxVisitor)(PulsarPlace place, PulsarOutboxKey key, void *arg);
+
+static inline bool
+pulsar_outbox_before(PulsarOutboxKey a, PulsarOutboxKey b)
+{
+	return a.generation != b.generation ? a.generation < b.generation : a.lsn < b.lsn;
+}
+
+static inline bool
+pulsar_same_place(PulsarPlace a, PulsarPlace b)
+{
+	return strcmp(a.topic, b.topic) == 0 && strcmp(a.server, b.server) == 0;
+}
+
+/* Writes "count" packed messages as one row, after all of its generation that exist. */
+extern void pulsar_outbox_insert(PulsarPlace place, int32 generation, int count,
+								 PulsarBytes messages, TimestampTz enqueued_at);
+
+/*
+ * Visits at least the first of each topic's rows that committed since the last call.  No
+ * transaction may be open.
+ */
+extern void pulsar_outbox_discover(PulsarOutboxTail *tail, PulsarOutboxVisitor visit, void *arg);
+
+/*
+ * Whether a visible row may be shipped.  One written since the last discovery may not, because its
+ * transaction could have seen the commit of an earlier row that has yet to be discovered.
+ */
+extern bool pulsar_outbox_ripe(const PulsarOutboxTail *tail, PulsarOutboxKey key);
+
+/* Whether other transactions have committed rows before "end".  Either name may be NULL for any. */
+extern bool pulsar_outbox_holds(PulsarPlace place, PulsarOutboxKey end);
+
+/* A scan of one topic's rows.  Seeking stands on the first row at or after "key". */
+extern void pulsar_outbox_open(PulsarScan *scan, PulsarPlace place, LOCKMODE mode);
+extern bool pulsar_outbox_seek(PulsarScan *scan, PulsarOutboxKey key);
+extern bool pulsar_outbox_step(PulsarScan *scan);
+extern PulsarOutboxKey pulsar_outbox_key(const PulsarScan *scan);
+extern TimestampTz pulsar_outbox_time(const PulsarScan *scan);
+
+/* Appends the row's packed messages. */
+extern void pulsar_outbox_read(PulsarScan *scan, StringInfo out);
+
+#endif

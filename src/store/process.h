@@ -1,0 +1,33 @@
+/*
+ * process.h
+ *	  Starting and waking our background processes.
+ */
+#ifndef PULSAR_PROCESS_H
+#define PULSAR_PROCESS_H
+
+#include "postmaster/bgworker.h"
+
+#include "store/shared.h"
+
+/* Whether the library is in shared_preload_libraries. */
+extern bool pulsar_preloaded;
+
+/* Describes a process called "pulsar <role>", whose entry point is pulsar_<role>_main. */
+extern void pulsar_process_describe(BackgroundWorker *process, const char *role);
+
+/* Pins this database's struct.  The first to do so after a restart starts the worker. */
+extern void pulsar_enter(void);
+
+/* Makes sure that the worker runs and looks round.  Safe in a commit callback. */
+extern void pulsar_wake_worker(void);
+
+/* The same, and has it look for new outbox rows.  Returns the number of this request. */
+extern uint64 pulsar_request_shipping(void);
+
+extern bool pulsar_worker_running(void);
+
+/* For these two, the caller holds the anchor's lock exclusively. */
+extern void pulsar_start_worker(PulsarDatabase *database);
+extern void pulsar_wake_launcher(void);
+
+#endif

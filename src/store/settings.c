@@ -1,0 +1,32 @@
+/*
+ * settings.c
+ *	  The pulsar.* settings.  They are the worker's, which SET cannot reach.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "utils/guc.h"
+
+#include "store/settings.h"
+
+/* With the allocator's slack, this fits the 64 MB of /dev/shm that Docker gives by default. */
+#define DEFAULT_BUFFER_SIZE (24 * 1024)
+#define DEFAULT_IDLE_DETACH 30000
+
+int pulsar_buffer_size = DEFAULT_BUFFER_SIZE;
+int pulsar_idle_detach = DEFAULT_IDLE_DETACH;
+
+void
+pulsar_define_settings(void)
+{
+	DefineCustomIntVariable("pulsar.buffer_size",
+							"Sets the shared memory for messages on their way to consumers.", NULL,
+							&pulsar_buffer_size, DEFAULT_BUFFER_SIZE, 64, MAX_KILOBYTES, PGC_SIGHUP,
+							GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("pulsar.idle_detach",
+							"Sets how long an unused topic or subscription stays attached.", NULL,
+							&pulsar_idle_detach, DEFAULT_IDLE_DETACH, 100, INT_MAX, PGC_SIGHUP,
+							GUC_UNIT_MS, NULL, NULL, NULL);
+	MarkGUCPrefixReserved("pulsar");
+}

@@ -1,0 +1,103 @@
+/*
+ * shared.h
+ *	  Shared memory: a small fixed anchor, and a dynamic area with a struct for each database.
+ *
+ * None of it survives a restart, and nothing that a promise rests on is kept only here.
+ * Lock order: the anchor's lock, then a database's, then a subscription's.
+ */
+#ifndef PULSAR_SHARED_H
+#define PULSAR_SHARED_H
+
+#include "datatype/timestamp.h"
+#include "port/atomics.h"
+#include "storage/condition_variable.h"
+#include "storage/latch.h"
+#include "storage/lwlock.h"
+#include "utils/dsa.h"
+
+#include "store/progress.h"
+
+/* This table's OID tells one CREATE EXTENSION from the next. */
+#define PULSAR_INSTALLATION_TABLE "_outbox"
+
+typedef struct PulsarAnchor
+{
+	/* Set once, under AddinShmemInitLock. */
+	int tranche;
+	LWLock lock;
+
+	/* Guarded by "lock". */
+	bool has_area;
+	dsa_handle area;
+	dsa_pointer databases;
+	bool launcher_registered;
+	Latch *launcher_latch; /* set while it runs */
+	bool probed;		   /* a worker has been asked for in every database */
+
+	pg_atomic_uint64 last_position; /* of an outbox row */
+	pg_atomic_uint64 buffer_used;	/* bytes of entries in all windows */
+	pg_atomic_uint32 feeders;		/* subscriptions that share the buffer */
+} PulsarAnchor;
+
+typedef struct PulsarDatabase
+{
+	/* Fixed. */
+	Oid id;
+	Oid installation; /* invalid for a probe, which only finds out what it is */
+
+	/* Guarded by the anchor's lock. */
+	dsa_pointer next;
+	int pins;				 /* processes that may use this struct */
+	bool defunct;			 /* its database or extension is gone; free it once unpinned */
+	bool wanted;			 /* there may be work, so a worker should be running */
+	bool no_slot;			 /* but the last attempt to start one found no slot */
+	TimestampTz wanted_at;	 /* when work that is not yet due will be; or 0 */
+	TimestampTz start_after; /* no worker is started before this */
+	int worker_pid;			 /* 0 unless one runs */
+	Latch *worker_latch;
+
+	/* Anyone adds to these, and the worker notices. */
+	pg_atomic_uint64 wakes;
+	pg_atomic_uint64 outbox_requests; /* to look for new outbox rows */
+	pg_atomic_uint32 restores;		  /* our tables were loaded behind the worker's back */
+	pg_atomic_flag resumed;			  /* someone has started the work left by the last restart */
+
+	/* Guarded by "lock".  The lists grow at their heads, and never shrink. */
+	LWLock lock;
+	uint64 outbox_answered;	 /* the topics show all that committed before this request */
+	PulsarProgress progress; /* of the worker as a whole */
+	dsa_pointer topics;
+	dsa_pointer subscriptions;
+
+	ConditionVariable shipped;
+} PulsarDatabase;
+
+extern PulsarAnchor *pulsar_anchor;
+extern dsa_area *pulsar_area;
+
+/* The struct that this process has pinned. */
+extern PulsarDatabase *pulsar_database;
+
+/* For _PG_init, under shared_preload_libraries. */
+extern void pulsar_shared_reserve(void);
+
+/* Sets pulsar_anchor and pulsar_area. */
+extern void pulsar_shared_attach(void);
+
+/* Finds or makes a struct.  The caller holds the anchor's lock exclusively. */
+extern PulsarDatabase *pulsar_database_find(Oid id, Oid installation);
+
+/* Sets pulsar_database, letting go of any earlier one. */
+extern void pulsar_database_pin(Oid id, Oid installation);
+
+static inline void *
+pulsar_address(dsa_pointer pointer)
+{
+	return dsa_get_address(pulsar_area, pointer); /* NULL if invalid */
+}
+
+/* Walks a list of structs that are linked by "next". */
+#define pulsar_foreach_shared(type, item, head)                                                    \
+	for (type *item = pulsar_address(head); (item) != NULL; (item) = pulsar_address((item)->next))
+
+#endif

@@ -1,0 +1,189 @@
+/*
+ * work.c
+ *	  The worker's transactions.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_control.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "replication/syncrep.h"
+#include "replication/walsender.h"
+#include "replication/walsender_private.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "store/shared.h"
+#include "store/table.h"
+#include "store/work.h"
+
+/* Applications' advisory locks have 1 or 2 in this field. */
+#define RESTORE_LOCK_KIND 0x5055
+
+#define MAX_QUERY_ARGS 4
+
+bool pulsar_in_worker;
+static bool restoring;
+
+static LOCKTAG
+restore_lock(void)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, 0, RESTORE_LOCK_KIND);
+	return tag;
+}
+
+void
+pulsar_restore_begin(void)
+{
+	LOCKTAG tag = restore_lock();
+
+	if (!LockHeldByMe(&tag, RowExclusiveLock, false))
+		(void) LockAcquire(&tag, RowExclusiveLock, true, false);
+	restoring = true;
+}
+
+void
+pulsar_restore_end(void)
+{
+	LOCKTAG tag = restore_lock();
+
+	/* DISCARD ALL may have released it. */
+	if (restoring && LockHeldByMe(&tag, RowExclusiveLock, false))
+		LockRelease(&tag, RowExclusiveLock, true);
+	restoring = false;
+}
+
+void
+pulsar_work_begin(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	LOCKTAG tag = restore_lock();
+	Oid installation;
+
+	if (!pulsar_in_worker || IsTransactionState())
+		return;
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(caller);
+
+	/* This lock keeps the extension from being dropped, and so from being replaced. */
+	installation = pulsar_database->installation;
+	if (!ConditionalLockRelationOid(installation, AccessShareLock))
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("table \"pulsar.%s\" is locked", PULSAR_INSTALLATION_TABLE));
+	if (pulsar_relation_id(PULSAR_INSTALLATION_TABLE) != installation)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("extension \"pulsar\" has been dropped"));
+	if (LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("a session that restored a dump into this database is still connected"));
+}
+
+void
+pulsar_work_commit(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	if (!IsTransactionState())
+		return;
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+recover(MemoryContext caller, PulsarError *error)
+{
+	ErrorData *data;
+
+	HOLD_INTERRUPTS();
+	MemoryContextSwitchTo(caller);
+	data = CopyErrorData();
+	if (data->sqlerrcode == ERRCODE_INTERNAL_ERROR)
+		EmitErrorReport(); /* a bug deserves its whole context */
+	LWLockReleaseAll();
+	AbortOutOfAnyTransaction();
+	MemoryContextSwitchTo(caller);
+	FlushErrorState();
+
+	pulsar_set_error(error, data->sqlerrcode,
+					 data->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+						 data->sqlerrcode != ERRCODE_QUERY_CANCELED,
+					 "%s", data->message);
+	FreeErrorData(data);
+	RESUME_INTERRUPTS();
+}
+
+bool
+pulsar_work_attempt(void (*work)(void *), void *arg, PulsarError *error)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	volatile bool ok = true;
+
+	PG_TRY();
+	{
+		work(arg);
+		pulsar_work_commit();
+	}
+	PG_CATCH();
+	{
+		recover(caller, error);
+		ok = false;
+	}
+	PG_END_TRY();
+	return ok;
+}
+
+void
+pulsar_work_query(const char *query, int nargs, const char *const *args)
+{
+	Oid types[MAX_QUERY_ARGS];
+	Datum values[MAX_QUERY_ARGS];
+
+	Assert(nargs <= MAX_QUERY_ARGS);
+	pulsar_work_begin();
+	SPI_connect();
+	for (int i = 0; i < nargs; i++)
+	{
+		types[i] = TEXTOID;
+		values[i] = CStringGetTextDatum(args[i]);
+	}
+	if (SPI_execute_with_args(query, nargs, types, values, NULL, false, 0) < 0)
+		elog(ERROR, "could not run \"%s\"", query);
+}
+
+/* The insert position may be inside a page's header, which no flush reaches; a record's end is not.
+ */
+XLogRecPtr
+pulsar_wal_end(void)
+{
+	char filler = 0;
+
+	XLogBeginInsert();
+	XLogRegisterData(&filler, sizeof(filler));
+	return XLogInsert(RM_XLOG_ID, XLOG_NOOP);
+}
+
+bool
+pulsar_durable(XLogRecPtr lsn)
+{
+	XLogRecPtr confirmed;
+
+	XLogFlush(lsn);
+	if (max_wal_senders == 0 || SyncRepStandbyNames == NULL || SyncRepStandbyNames[0] == '\0')
+		return true;
+
+	LWLockAcquire(SyncRepLock, LW_SHARED);
+	confirmed = WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH];
+	LWLockRelease(SyncRepLock);
+	return confirmed >= lsn;
+}

@@ -1,0 +1,47 @@
+/*
+ * work.h
+ *	  The worker's transactions, which begin when a table is first needed.
+ */
+#ifndef PULSAR_WORK_H
+#define PULSAR_WORK_H
+
+#include "access/xlogdefs.h"
+#include "storage/lock.h"
+
+#include "wire/error.h"
+
+extern bool pulsar_in_worker;
+
+/*
+ * In the worker, starts a transaction unless one is open.  Neither this nor committing changes
+ * the memory context.  It raises an error while a dump is being restored, or if the extension that
+ * the worker serves is gone.
+ */
+extern void pulsar_work_begin(void);
+
+/* Commits, if a transaction is open, without waiting for the disk. */
+extern void pulsar_work_commit(void);
+
+/* Runs "work" and commits.  If that raises an error, rolls back and returns false. */
+extern bool pulsar_work_attempt(void (*work)(void *), void *arg, PulsarError *error);
+
+/* Runs a query of ours, with text parameters, through SPI.  The caller calls SPI_finish(). */
+extern void pulsar_work_query(const char *query, int nargs, const char *const *args);
+
+/*
+ * Whether the WAL up to "lsn" would survive a crash and a failover to a synchronous standby.
+ * Flushes it locally, but does not wait for standbys.
+ */
+extern bool pulsar_durable(XLogRecPtr lsn);
+
+/* Writes an empty record and returns its end, which is past every commit so far. */
+extern XLogRecPtr pulsar_wal_end(void);
+
+/*
+ * A session that loads our tables from a dump keeps the worker out until it ends, or uses the
+ * extension.  pg_restore -j loads them in any order, in several sessions.
+ */
+extern void pulsar_restore_begin(void);
+extern void pulsar_restore_end(void);
+
+#endif

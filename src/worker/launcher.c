@@ -1,0 +1,225 @@
+/*
+ * launcher.c
+ *	  The launcher: starts the workers that nobody else is there to start.
+ *
+ * Those are: one in each database after a restart, to see whether it has work; another when one is
+ * killed or found no slot; and one when stored messages are due to expire.  It connects to no
+ * database, so it is in nobody's way.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/wait_event.h"
+
+#include "queue/subscription.h"
+#include "store/process.h"
+#include "store/topic.h"
+#include "worker/worker.h"
+
+#define MAX_SLEEP_MS 60000
+#define CLOSED_RETRY_MS 1000 /* for a database that allows no connections */
+
+/* The marker that an interrupted DROP DATABASE leaves. */
+#define INVALID_CONNECTION_LIMIT (-2)
+
+typedef struct Databases
+{
+	List *all;
+	List *open;		/* to connections */
+	List *ordinary; /* open, and no template */
+} Databases;
+
+static Databases
+list_databases(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	Databases databases = {0};
+	TableScanDesc scan;
+	Relation table;
+	HeapTuple tuple;
+
+	StartTransactionCommand();
+	(void) GetTransactionSnapshot();
+	MemoryContextSwitchTo(caller);
+	table = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(table, 0, NULL);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		Form_pg_database row = (Form_pg_database) GETSTRUCT(tuple);
+
+		databases.all = lappend_oid(databases.all, row->oid);
+		if (!row->datallowconn || row->datconnlimit == INVALID_CONNECTION_LIMIT)
+			continue;
+		databases.open = lappend_oid(databases.open, row->oid);
+		if (!row->datistemplate)
+			databases.ordinary = lappend_oid(databases.ordinary, row->oid);
+	}
+	table_endscan(scan);
+	table_close(table, AccessShareLock);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+	return databases;
+}
+
+static void
+free_database(dsa_pointer *link)
+{
+	dsa_pointer pointer = *link;
+	PulsarDatabase *database = pulsar_address(pointer);
+
+	*link = database->next;
+	pulsar_subscription_free_all(database->subscriptions);
+	while (DsaPointerIsValid(database->topics))
+	{
+		dsa_pointer topic = database->topics;
+
+		database->topics = ((PulsarTopicState *) pulsar_address(topic))->next;
+		dsa_free(pulsar_area, topic);
+	}
+	dsa_free(pulsar_area, pointer);
+}
+
+/* Returns when to look again.  The caller holds the anchor's lock. */
+static TimestampTz
+supervise(PulsarDatabase *database, const Databases *databases, TimestampTz now)
+{
+	if (database->wanted_at != 0 && database->wanted_at <= now)
+		database->wanted = true;
+	if (!database->wanted)
+		return database->wanted_at != 0 ? database->wanted_at : PULSAR_NEVER;
+
+	/* A worker tells us when it leaves. */
+	if (database->worker_pid != 0)
+		return TimestampTzPlusMilliseconds(now, MAX_SLEEP_MS);
+	if (!list_member_oid(databases->open, database->id))
+		return TimestampTzPlusMilliseconds(now, CLOSED_RETRY_MS);
+	pulsar_start_worker(database);
+	return database->start_after;
+}
+
+/* Returns when to look again.  The caller holds the anchor's lock. */
+static TimestampTz
+supervise_all(const Databases *databases, TimestampTz now)
+{
+	TimestampTz wake_at = PULSAR_NEVER;
+	dsa_pointer *link = &pulsar_anchor->databases;
+	PulsarDatabase *database;
+
+	while ((database = pulsar_address(*link)) != NULL)
+	{
+		TimestampTz when = PULSAR_NEVER;
+		bool exists = list_member_oid(databases->all, database->id);
+
+		/* One that is too new for our list may have lost its last pin, but is then still starting.
+		 */
+		if (database->pins == 0 && (database->defunct || (!exists && database->start_after <= now)))
+		{
+			free_database(link);
+			continue;
+		}
+		if (!database->defunct)
+			when = supervise(database, databases, now);
+		wake_at = Min(wake_at, when);
+		link = &database->next;
+	}
+	return wake_at;
+}
+
+static void
+forget_latch(int code, Datum arg)
+{
+	LWLockReleaseAll();
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	if (pulsar_anchor->launcher_latch == MyLatch)
+		pulsar_anchor->launcher_latch = NULL;
+	LWLockRelease(&pulsar_anchor->lock);
+}
+
+/* Exits if another launcher runs. */
+static void
+take_office(bool after_restart)
+{
+	List *databases = after_restart ? list_databases().ordinary : NIL;
+	ListCell *cell;
+	bool first;
+
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	foreach(cell, databases)
+	{
+		if (!pulsar_anchor->probed)
+			pulsar_database_find(lfirst_oid(cell), InvalidOid)->wanted = true;
+	}
+	pulsar_anchor->probed |= after_restart;
+
+	first = pulsar_anchor->launcher_latch == NULL;
+	if (first)
+	{
+		pulsar_anchor->launcher_latch = MyLatch;
+		pulsar_anchor->launcher_registered = true;
+	}
+	else
+		SetLatch(pulsar_anchor->launcher_latch);
+	LWLockRelease(&pulsar_anchor->lock);
+	if (!first)
+		proc_exit(0);
+}
+
+void
+pulsar_launcher_main(Datum arg)
+{
+	MemoryContext context;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	pqsignal(SIGINT, SIG_IGN);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+
+	context = AllocSetContextCreate(TopMemoryContext, "pulsar launcher", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(context);
+	pulsar_shared_attach();
+	before_shmem_exit(forget_latch, 0);
+	take_office(pulsar_preloaded || DatumGetUInt32(arg) != pulsar_anchor->area);
+
+	for (;;)
+	{
+		Databases databases = list_databases();
+		TimestampTz now = GetCurrentTimestamp();
+		TimestampTz wake_at;
+		bool leaving;
+
+		LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+		wake_at = supervise_all(&databases, now);
+		leaving = wake_at == PULSAR_NEVER && !pulsar_preloaded;
+		if (leaving)
+		{
+			pulsar_anchor->launcher_latch = NULL;
+			pulsar_anchor->launcher_registered = false;
+		}
+		LWLockRelease(&pulsar_anchor->lock);
+		if (leaving)
+			proc_exit(0); /* with this status it is not started again */
+
+		wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, MAX_SLEEP_MS));
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 TimestampDifferenceMilliseconds(now, wake_at), PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextReset(context);
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+		}
+	}
+}

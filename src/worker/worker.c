@@ -1,0 +1,386 @@
+/*
+ * worker.c
+ *	  The worker of one database: its life, and its main loop.
+ *
+ * It holds every producer and subscription of the database, and a broker drops a connection that
+ * leaves a ping unanswered for 5 s.  So it waits in one place only, and never for a lock.
+ */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "commands/extension.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "store/process.h"
+#include "store/table.h"
+#include "store/work.h"
+#include "worker/feeder.h"
+#include "worker/link.h"
+#include "worker/shipper.h"
+
+#define TICK_MS 1000
+#define PREPARED_TICK_MS 100 /* COMMIT PREPARED runs no callback of ours */
+#define LINGER_MS 10000
+#define RESTART_MS 200
+#define STANDBY_POLL_MS 2
+#define STANDBY_PATIENCE_MS 1000
+
+/* Whatever the database or its roles are set to. */
+static const char *const overrides[][2] = {
+	{"default_transaction_isolation", "read committed"},
+	{"default_transaction_read_only", "off"},
+	{"synchronous_commit", "off"}, /* we flush before the outside world can tell */
+	{"lock_timeout", "50ms"},	   /* for rows; tables are locked conditionally */
+	{"search_path", "pg_catalog, pg_temp"},
+	{"row_security", "off"},
+	{"jit", "off"},
+};
+
+static MemoryContext work_context;
+static bool registered;
+static uint32 restores;
+
+/* The state of the work that belongs to no topic. */
+static struct
+{
+	uint64 outbox_request;
+	bool recovered;
+	bool has_prepared;
+	bool stalled;
+	TimestampTz tick_at;
+	TimestampTz maintain_at;
+	TimestampTz busy_at;
+	PulsarBackoff backoff;
+	PulsarBackoff maintain_backoff;
+} chores;
+
+bool
+pulsar_attempt(void (*work)(void *), void *arg, PulsarError *error)
+{
+	MemoryContext caller = MemoryContextSwitchTo(work_context);
+	bool ok = pulsar_work_attempt(work, arg, error);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(work_context);
+	return ok;
+}
+
+bool
+pulsar_await_standby(PulsarPass *pass, TimestampTz *since, PulsarError *error)
+{
+	bool overdue;
+
+	if (*since == 0)
+		*since = pass->now;
+	overdue = TimestampDifferenceExceeds(*since, pass->now, STANDBY_PATIENCE_MS);
+	pulsar_again_in(pass, overdue ? 50 * STANDBY_POLL_MS : STANDBY_POLL_MS);
+	pulsar_fail(error, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+				"a synchronous standby has yet to confirm the commit");
+	return overdue;
+}
+
+/* The caller holds the anchor's lock. */
+static void
+deregister(void)
+{
+	registered = false;
+	pulsar_database->worker_pid = 0;
+	pulsar_database->worker_latch = NULL;
+	if (pulsar_anchor->launcher_latch)
+		SetLatch(pulsar_anchor->launcher_latch);
+}
+
+/* The database stays wanted, so another worker will follow. */
+static void
+leave_unfinished(int code, Datum arg)
+{
+	AbortOutOfAnyTransaction();
+	LWLockReleaseAll();
+	pulsar_vacuum_stop();
+	if (!registered)
+		return;
+	pulsar_feeders_detach();
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	pulsar_database->start_after = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RESTART_MS);
+	deregister();
+	LWLockRelease(&pulsar_anchor->lock);
+}
+
+/* Exits, unless someone has woken us since the count of wakes was "wakes". */
+static void
+leave_finished(uint64 wakes, TimestampTz return_at, bool defunct)
+{
+	bool woken;
+
+	if (defunct)
+		pulsar_feeders_detach();
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	woken = pg_atomic_read_u64(&pulsar_database->wakes) != wakes;
+	if (!woken)
+	{
+		pulsar_database->wanted = false;
+		pulsar_database->wanted_at = return_at;
+		pulsar_database->defunct = defunct;
+		deregister();
+		if (return_at != 0)
+			pulsar_wake_launcher();
+	}
+	LWLockRelease(&pulsar_anchor->lock);
+	if (!woken || defunct)
+		proc_exit(0);
+}
+
+static void
+register_worker(void)
+{
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	registered = pulsar_database->worker_pid == 0;
+	if (registered)
+	{
+		pulsar_database->worker_pid = MyProcPid;
+		pulsar_database->worker_latch = MyLatch;
+		pulsar_database->start_after = 0;
+		pulsar_database->wanted = true;
+		pulsar_database->wanted_at = 0;
+		pulsar_database->no_slot = false;
+	}
+	LWLockRelease(&pulsar_anchor->lock);
+	if (!registered)
+		proc_exit(0);
+}
+
+/* Whether another database waits for a slot.  Also makes sure that someone would restart us. */
+static bool
+consult_launcher(void)
+{
+	bool starved = false;
+
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	if (pulsar_anchor->launcher_latch == NULL)
+		pulsar_wake_launcher();
+	pulsar_foreach_shared(PulsarDatabase, database, pulsar_anchor->databases)
+		starved |= database->wanted && database->no_slot;
+	LWLockRelease(&pulsar_anchor->lock);
+	return starved;
+}
+
+/* Exits if the database is wanted by DROP DATABASE or the like, or if our extension is not in it.
+ */
+static void
+check_database(void)
+{
+	uint64 wakes = pg_atomic_read_u64(&pulsar_database->wakes);
+	MemoryContext caller = CurrentMemoryContext;
+	Oid installation = InvalidOid;
+	LOCKTAG tag;
+
+	StartTransactionCommand();
+	SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
+	if (LockAcquire(&tag, RowExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		proc_exit(0);
+	if (OidIsValid(get_extension_oid("pulsar", true)))
+		installation = pulsar_relation_id(PULSAR_INSTALLATION_TABLE);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+
+	if (OidIsValid(installation) && installation == pulsar_database->installation)
+		return;
+	if (OidIsValid(installation) && !OidIsValid(pulsar_database->installation))
+	{
+		/* This was a probe, and it has found the extension. */
+		LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+		pulsar_database_find(MyDatabaseId, installation)->wanted = true;
+		LWLockRelease(&pulsar_anchor->lock);
+	}
+	leave_finished(wakes, 0, true);
+}
+
+static void
+report(const PulsarError *error)
+{
+	if (error == NULL && !chores.stalled)
+		return;
+	chores.stalled = error != NULL;
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	if (error)
+		pulsar_progress_fail(&pulsar_database->progress, error, "process",
+							 MyBgworkerEntry->bgw_name);
+	else
+		pulsar_progress_recover(&pulsar_database->progress, "process", MyBgworkerEntry->bgw_name);
+	LWLockRelease(&pulsar_database->lock);
+}
+
+static void
+discover(void *arg)
+{
+	bool tick = *(bool *) arg;
+
+	pulsar_shippers_discover();
+
+	/* After a restore, nothing that we remember of the tables holds.  Another worker will follow.
+	 */
+	if (pg_atomic_read_u32(&pulsar_database->restores) != restores)
+		proc_exit(0);
+	pulsar_links_check();
+	if (!chores.recovered)
+		pulsar_feeders_recover();
+	chores.recovered = true;
+
+	if (tick && max_prepared_xacts > 0)
+	{
+		pulsar_work_query("SELECT FROM pg_prepared_xacts WHERE database = current_database()", 0,
+						  NULL);
+		chores.has_prepared = SPI_processed > 0;
+		SPI_finish();
+	}
+}
+
+static void
+maintain(void *arg)
+{
+	pulsar_links_note_limits();
+	chores.maintain_at = pulsar_log_maintain();
+}
+
+static void
+do_chores(PulsarPass *pass, bool tick)
+{
+	uint64 request = pg_atomic_read_u64(&pulsar_database->outbox_requests);
+	PulsarError error;
+
+	if ((tick || request != chores.outbox_request) && pulsar_due(pass, chores.backoff.until))
+	{
+		if (pulsar_attempt(discover, &tick, &error))
+		{
+			chores.outbox_request = request;
+			chores.backoff.failures = 0;
+		}
+		else
+		{
+			chores.outbox_request = 0;
+			pulsar_back_off(&chores.backoff, error.lasting);
+			(void) pulsar_due(pass, chores.backoff.until);
+			if (error.lasting)
+				check_database();
+			report(&error);
+		}
+	}
+
+	if (chores.backoff.failures == 0 && (tick || pulsar_due(pass, chores.maintain_at)))
+	{
+		if (pulsar_attempt(maintain, NULL, &error))
+		{
+			chores.maintain_backoff.failures = 0;
+			pass->wake_at = Min(pass->wake_at, chores.maintain_at);
+		}
+		else
+		{
+			pulsar_back_off(&chores.maintain_backoff, error.lasting);
+			chores.maintain_at = chores.maintain_backoff.until;
+			report(&error);
+		}
+	}
+
+	if (chores.backoff.failures == 0 && chores.maintain_backoff.failures == 0)
+		report(NULL);
+	pass->busy |= chores.stalled || chores.has_prepared;
+}
+
+/* Leaves when there is nothing to do, at once if another database needs the slot. */
+static void
+consider_leaving(const PulsarPass *pass, uint64 wakes)
+{
+	bool starved = consult_launcher();
+	TimestampTz soon = TimestampTzPlusMilliseconds(pass->now, starved ? TICK_MS : LINGER_MS);
+
+	if (pass->busy || chores.maintain_at < soon)
+		return;
+	if (starved ||
+		(!pass->attached && TimestampDifferenceExceeds(chores.busy_at, pass->now, LINGER_MS)))
+		leave_finished(wakes, chores.maintain_at == PULSAR_NEVER ? 0 : chores.maintain_at, false);
+}
+
+static TimestampTz
+run_pass(void)
+{
+	uint64 wakes = pg_atomic_read_u64(&pulsar_database->wakes);
+	PulsarPass pass = {.now = GetCurrentTimestamp(), .wake_at = PULSAR_NEVER};
+	bool tick =
+		pass.now >= chores.tick_at ||
+		chores.tick_at > TimestampTzPlusMilliseconds(pass.now, TICK_MS); /* clock set back */
+
+	if (tick)
+		check_database();
+	do_chores(&pass, tick);
+	if (chores.recovered)
+	{
+		pulsar_shippers_run(&pass);
+		pulsar_feeders_run(&pass);
+	}
+	if (pass.busy)
+		chores.busy_at = pass.now;
+
+	if (tick)
+	{
+		pass.busy |= pulsar_vacuum_run(&pass);
+		pgstat_report_stat(true);
+		consider_leaving(&pass, wakes);
+		chores.tick_at =
+			TimestampTzPlusMilliseconds(pass.now, chores.has_prepared ? PREPARED_TICK_MS : TICK_MS);
+	}
+	return Min(pass.wake_at, chores.tick_at);
+}
+
+void
+pulsar_worker_main(Datum arg)
+{
+	MemoryContext loop_context;
+	Oid installation;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	pqsignal(SIGINT, SIG_IGN); /* there is no statement to cancel */
+	BackgroundWorkerUnblockSignals();
+
+	/* Connect first: its exit callbacks then run after ours, and a wait for the lock holds no one.
+	 */
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid, 0);
+	for (size_t i = 0; i < lengthof(overrides); i++)
+		SetConfigOption(overrides[i][0], overrides[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+
+	memcpy(&installation, MyBgworkerEntry->bgw_extra, sizeof(Oid));
+	pulsar_database_pin(MyDatabaseId, installation);
+	before_shmem_exit(leave_unfinished, 0);
+	restores = pg_atomic_read_u32(&pulsar_database->restores);
+	register_worker();
+	pulsar_in_worker = true;
+	chores.stalled = true; /* as an earlier worker may have left it */
+	chores.busy_at = GetCurrentTimestamp();
+
+	work_context = AllocSetContextCreate(TopMemoryContext, "pulsar work", ALLOCSET_DEFAULT_SIZES);
+	loop_context = AllocSetContextCreate(TopMemoryContext, "pulsar loop", ALLOCSET_DEFAULT_SIZES);
+	for (;;)
+	{
+		TimestampTz wake_at;
+
+		MemoryContextSwitchTo(loop_context);
+		MemoryContextReset(loop_context);
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+		}
+		wake_at = run_pass();
+		pulsar_log_sleep(pulsar_links_logs(), wake_at);
+	}
+}

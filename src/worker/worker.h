@@ -1,0 +1,54 @@
+/*
+ * worker.h
+ *	  What the parts of the worker share.
+ */
+#ifndef PULSAR_WORKER_H
+#define PULSAR_WORKER_H
+
+#include "log/log.h"
+
+/* One turn of the main loop. */
+typedef struct PulsarPass
+{
+	TimestampTz now;
+	TimestampTz wake_at; /* when the next should begin, at the latest */
+	bool busy;			 /* someone has work that it cannot leave */
+	bool attached;		 /* someone keeps a connection in case more comes */
+} PulsarPass;
+
+/* Whether "when" has come.  If not, the next pass begins no later. */
+static inline bool
+pulsar_due(PulsarPass *pass, TimestampTz when)
+{
+	if (when > pass->now)
+		pass->wake_at = Min(pass->wake_at, when);
+	return when <= pass->now;
+}
+
+static inline void
+pulsar_again_in(PulsarPass *pass, int milliseconds)
+{
+	pass->wake_at = Min(pass->wake_at, TimestampTzPlusMilliseconds(pass->now, milliseconds));
+}
+
+/*
+ * Runs one topic's or subscription's work in a context that is then reset.  An error rolls back its
+ * transaction, and troubles no one else.
+ */
+extern bool pulsar_attempt(void (*work)(void *), void *arg, PulsarError *error);
+
+/*
+ * Arranges to look again at a synchronous standby, which wakes no one.  "*since" is 0 at first.
+ * Returns true, with "error" set, once the wait is long enough to report.
+ */
+extern bool pulsar_await_standby(PulsarPass *pass, TimestampTz *since, PulsarError *error);
+
+extern PGDLLEXPORT void pulsar_worker_main(Datum arg);
+extern PGDLLEXPORT void pulsar_launcher_main(Datum arg);
+extern PGDLLEXPORT void pulsar_vacuum_main(Datum arg);
+
+/* Starts a vacuum of our tables if there is enough garbage.  Says whether any is left to do. */
+extern bool pulsar_vacuum_run(PulsarPass *pass);
+extern void pulsar_vacuum_stop(void);
+
+#endif
