@@ -121,11 +121,16 @@ class Broker:
 
     def move(self, partition: str, destination: "Broker") -> None:
         """Moves a partition of public/default, and the others in its bundle."""
-        if self.owner(partition) != destination.admin_url:
-            bundle = self._lookup(partition, "/bundle")
-            query = f"destinationBroker={destination.admin_url.removeprefix('http://')}"
-            self.rest("PUT", f"namespaces/public/default/{bundle}/unload?{query}")
-            poll(lambda: self.owner(partition) == destination.admin_url)
+        bundle = self._lookup(partition, "/bundle")
+        query = f"destinationBroker={destination.admin_url.removeprefix('http://')}"
+
+        def moved() -> bool:
+            # A client's lookup in mid-move can give the bundle back to its old owner.
+            if self.owner(partition) != destination.admin_url:
+                self.rest("PUT", f"namespaces/public/default/{bundle}/unload?{query}")
+            return self.owner(partition) == destination.admin_url
+
+        poll(moved)
 
     def _lookup(self, partition: str, suffix: str = "") -> Any:
         return request("GET", f"{self.admin_url}/lookup/v2/topic/{rest_name(partition)}{suffix}")
