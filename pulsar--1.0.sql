@@ -22,13 +22,44 @@ CREATE TABLE pulsar._server_limits (
     max_message_size int NOT NULL
 );
 
--- Policies that we keep ourselves.  A scope is a namespace or a topic.
+-- Every policy.  The broker's are kept by the engine, and the others always here.
+CREATE TABLE pulsar._policy_kinds (
+    policy text COLLATE "C" PRIMARY KEY,
+    default_value jsonb,
+    owner text NOT NULL,
+    type text NOT NULL,
+    bounds int8range,  -- in milliseconds or bytes
+    choices text[]
+);
+INSERT INTO pulsar._policy_kinds VALUES
+    ('retention_time',       NULL,          'broker',       'duration', '[-1,)',            NULL),
+    ('retention_size',       NULL,          'broker',       'size',     '[-1,)',            NULL),
+    ('producer_name',        '"pg"',        'producer',     'name',     NULL,               NULL),
+    ('compression',          '"lz4"',       'producer',     'choice',   NULL,               '{none,lz4,zlib,zstd,snappy}'),
+    ('batching',             '"ordered"',   'producer',     'choice',   NULL,               '{ordered,by_key,off}'),
+    ('batch_max_messages',   '1000',        'producer',     'count',    '[1,1000000]',      NULL),
+    ('batch_max_bytes',      '131072',      'producer',     'size',     '[1,16777216]',     NULL),
+    ('batch_max_delay',      '0',           'producer',     'duration', '[0,60000]',        NULL),
+    ('max_pending_messages', '-1',          'producer',     'limit',    '[1,2000000000]',   NULL),
+    ('send_timeout',         NULL,          'producer',     'duration', '[1,86400000]',     NULL),
+    ('hashing',              '"java"',      'producer',     'choice',   NULL,               '{java,murmur3}'),
+    ('chunking',             'false',       'producer',     'boolean',  NULL,               NULL),
+    ('type',                 '"exclusive"', 'subscription', 'choice',   NULL,               '{exclusive,failover,shared,key_shared}'),
+    ('consumer_name',        NULL,          'subscription', 'name',     NULL,               NULL),
+    ('receiver_queue_size',  NULL,          'subscription', 'limit',    '[1,2000000000]',   NULL),
+    ('max_redeliveries',     '-1',          'subscription', 'limit',    '[0,2000000000]',   NULL),
+    ('backoff',              '1000',        'subscription', 'duration', '[0,31536000000]',  NULL),
+    ('max_backoff',          '300000',      'subscription', 'duration', '[0,31536000000]',  NULL),
+    ('dead_letter_topic',    NULL,          'subscription', 'topic',    NULL,               NULL);
+
+-- A scope is a namespace, a topic or a pattern.  The subscription is '' for those of the scope itself.
 CREATE TABLE pulsar._policies (
     server text COLLATE "C",
     scope text COLLATE "C",
+    subscription text COLLATE "C",
     policy text COLLATE "C",
     value jsonb NOT NULL,
-    PRIMARY KEY (server, scope, policy)
+    PRIMARY KEY (server, scope, subscription, policy)
 );
 
 -- Committed messages that are not yet stored; see src/store/outbox.c.
@@ -575,19 +606,59 @@ END $$;
 -- Policies
 --------------------------------------------------------------------------------------------------
 
--- Checks the policies of a topic or namespace, and gives them in milliseconds and bytes.
-CREATE FUNCTION pulsar._parse_policies(policies jsonb) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- A policy's value as it is stored: a number of milliseconds or bytes, a choice in lower case, a full name.
+CREATE FUNCTION pulsar._parse_policy(target pulsar._target, kind pulsar._policy_kinds, value text)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    number bigint;
+    unit text := CASE kind.type WHEN 'duration' THEN ' ms' WHEN 'size' THEN ' bytes' END;
+BEGIN
+    IF value IS NULL THEN
+        RETURN NULL;
+    ELSIF kind.type = 'choice' THEN
+        RETURN to_jsonb(pulsar._choose(kind.policy, value, kind.choices));
+    ELSIF kind.type = 'boolean' OR (kind.type = 'topic' AND lower(value) IN ('true', 'false')) THEN
+        RETURN pulsar._choose(format('value of "%s"', kind.policy), value, '{true,false}');
+    ELSIF kind.type = 'topic' THEN
+        RETURN to_jsonb((pulsar._resolve(target.server, value)).topic);
+    ELSIF kind.type = 'name' THEN
+        IF value !~ '^[!-~]{1,100}$' OR value LIKE 'pulsar.%' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('invalid value for "%s": "%s"', kind.policy, left(value, 200)),
+                DETAIL = 'It must have 1 to 100 printable ASCII characters, and not begin with "pulsar.".';
+        END IF;
+        RETURN to_jsonb(value);
+    END IF;
+
+    number := CASE WHEN kind.type = 'duration' THEN pulsar._milliseconds(kind.policy, value)
+                   WHEN kind.type = 'size' THEN pulsar._bytes(kind.policy, value)
+                   WHEN value ~ '^-?[0-9]{1,18}$' THEN value::bigint END;
+    IF (number <@ kind.bounds OR (kind.type = 'limit' AND number = -1)) IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('invalid value for "%s": "%s"', kind.policy, left(value, 200)),
+            DETAIL = format('It must be from %s to %s%s%s.', lower(kind.bounds), upper(kind.bounds) - 1, unit,
+                            CASE WHEN kind.type = 'limit' THEN ', or -1 for no limit' END);
+    END IF;
+    RETURN to_jsonb(number);
+END $$;
+
+-- Checks the policies of a subscription, or else of a topic or namespace.
+CREATE FUNCTION pulsar._parse_policies(target pulsar._target, policies jsonb, of_subscription boolean)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parsed jsonb := '{}';
+    kind pulsar._policy_kinds;
     name text;
     value text;
 BEGIN
     FOR name, value IN SELECT * FROM jsonb_each_text(pulsar._flat_object('policies', policies)) LOOP
-        name := pulsar._choose('policy', name, '{retention_time,retention_size}');
-        parsed := parsed || jsonb_build_object(name, CASE name
-            WHEN 'retention_time' THEN pulsar._milliseconds(name, value)
-            ELSE pulsar._bytes(name, value) END);
+        name := pulsar._choose('policy', name, ARRAY(SELECT policy FROM pulsar._policy_kinds ORDER BY 1));
+        SELECT * INTO kind FROM pulsar._policy_kinds WHERE policy = name;
+        IF of_subscription AND kind.owner <> 'subscription' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('"%s" is a policy of topics and namespaces, not of subscriptions', name);
+        END IF;
+        parsed := parsed || jsonb_build_object(name, pulsar._parse_policy(target, kind, value));
     END LOOP;
     IF ((parsed->>'retention_time')::bigint = 0) <> ((parsed->>'retention_size')::bigint = 0) THEN
         RAISE invalid_parameter_value USING
@@ -632,7 +703,7 @@ BEGIN
         DELETE FROM pulsar._policies p
         WHERE p.server = target.server AND p.scope = _store_retention.scope AND p.policy = 'retention';
         INSERT INTO pulsar._policies
-        SELECT target.server, scope, 'retention', jsonb_build_object('time', milliseconds, 'size', bytes)
+        SELECT target.server, scope, '', 'retention', jsonb_build_object('time', milliseconds, 'size', bytes)
         WHERE milliseconds IS NOT NULL;
         PERFORM pulsar._wake_worker();
         RETURN;
@@ -647,14 +718,14 @@ BEGIN
 END $$;
 
 -- Pulsar sets and inherits the two limits as a pair, in which a lone 0 is not allowed.
-CREATE FUNCTION pulsar._apply_policies(target pulsar._target, scope text, parsed jsonb) RETURNS void
+CREATE FUNCTION pulsar._apply_retention(target pulsar._target, scope text, parsed jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     milliseconds bigint := parsed->>'retention_time';
     bytes bigint := parsed->>'retention_size';
     former record;
 BEGIN
-    IF parsed @? '$.* ? (@ == null)' THEN
+    IF 'null' IN (parsed->'retention_time', parsed->'retention_size') THEN
         PERFORM pulsar._store_retention(target, scope, NULL, NULL);
     END IF;
     IF milliseconds = 0 OR bytes = 0 THEN
@@ -667,6 +738,23 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION pulsar._apply_policies(target pulsar._target, scope text, subscription text, parsed jsonb)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pulsar._apply_retention(target, scope, parsed);
+    parsed := parsed - ARRAY(SELECT policy FROM pulsar._policy_kinds WHERE owner = 'broker');
+    IF parsed = '{}' THEN
+        RETURN;
+    END IF;
+
+    DELETE FROM pulsar._policies p
+    WHERE (p.server, p.scope, p.subscription) = (target.server, _apply_policies.scope, _apply_policies.subscription)
+      AND parsed->p.policy = 'null';
+    INSERT INTO pulsar._policies
+    SELECT target.server, scope, subscription, key, value FROM jsonb_each(jsonb_strip_nulls(parsed))
+    ON CONFLICT ON CONSTRAINT _policies_pkey DO UPDATE SET value = excluded.value;
+END $$;
+
 CREATE FUNCTION pulsar.set_policies(scope text, policies jsonb, subscription text = NULL,
                                     server text = NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -674,7 +762,7 @@ DECLARE
     is_topic boolean := pulsar._require('scope', scope) !~ '^[^/]*/[^/]*$';
     target pulsar._target := pulsar._resolve(server, CASE WHEN is_topic THEN scope END);
     name text := coalesce(target.topic, scope);
-    parsed jsonb := pulsar._parse_policies(pulsar._require('policies', policies));
+    parsed jsonb := pulsar._parse_policies(target, pulsar._require('policies', policies), subscription IS NOT NULL);
     present boolean;
 BEGIN
     IF NOT is_topic THEN
@@ -700,7 +788,7 @@ BEGIN
     IF NOT present THEN
         PERFORM pulsar._missing(CASE WHEN is_topic THEN 'topic' ELSE 'namespace' END, name);
     END IF;
-    PERFORM pulsar._apply_policies(target, name, parsed);
+    PERFORM pulsar._apply_policies(target, name, '', parsed);
 END $$;
 COMMENT ON FUNCTION pulsar.set_policies IS 'Merges policies into those of a namespace or topic';
 
@@ -760,7 +848,7 @@ CREATE FUNCTION pulsar.create_topic(topic text, partitions bigint = 0, policies 
 RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
-    parsed jsonb := pulsar._parse_policies(policies);
+    parsed jsonb := pulsar._parse_policies(target, policies, false);
     created boolean;
 BEGIN
     IF pulsar._require('partitions', partitions) NOT BETWEEN 0 AND 4096 THEN
@@ -770,7 +858,7 @@ BEGIN
                     THEN pulsar._embedded_create_topic(target.topic, partitions::int)
                     ELSE pulsar._cluster_create_topic(target.server, target.topic, partitions::int) END;
     IF created THEN
-        PERFORM pulsar._apply_policies(target, target.topic, parsed);
+        PERFORM pulsar._apply_policies(target, target.topic, '', parsed);
     END IF;
     RETURN pulsar._created(created, if_not_exists, 'topic', target.topic);
 END $$;
@@ -888,4 +976,4 @@ COMMENT ON VIEW pulsar.status
 -- Privileges: only superusers can use the extension.
 --------------------------------------------------------------------------------------------------
 
-REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pulsar FROM PUBLIC;
+REVOKE ALL ON ALL ROUTINES IN SCHEMA pulsar FROM PUBLIC;

@@ -21,7 +21,7 @@
 #include "api/xact.h"
 #include "log/wait.h"
 #include "store/server.h"
-#include "wire/entry.h"
+#include "wire/batch.h"
 
 #define WRITE_SIZE (1024 * 1024)
 

@@ -93,10 +93,11 @@ pulsar_sightings_for(EState *estate, Index relation)
 static Run *
 run_for(PulsarSightings *sightings, int partition, const PulsarEntry *entry)
 {
-	Run *run = sightings->count > 0 ? &sightings->runs[sightings->count - 1] : NULL;
-	int64 ordinal = run ? run->ordinal + (int64) run->entries * run->messages : 0;
+	Run *run = &sightings->runs[Max(sightings->count - 1, 0)];
+	bool any = sightings->count > 0;
+	int64 ordinal = any ? run->ordinal + (int64) run->entries * run->messages : 0;
 
-	if (run && run->partition == partition && run->ledger == entry->ledger &&
+	if (any && run->partition == partition && run->ledger == entry->ledger &&
 		run->messages == entry->info.messages && entry->id >= run->entry &&
 		entry->id <= run->entry + run->entries && run->entries < PG_INT32_MAX)
 	{

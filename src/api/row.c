@@ -54,7 +54,8 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, const char
 	builder->desc = definition->desc;
 	builder->topic = topic;
 	builder->body = nfields > 0 ? pulsar_row_decoder(definition->desc, fields, nfields) : NULL;
-	builder->first_field = nfields > 0 ? fields[0].attnum : InvalidAttrNumber;
+	if (nfields > 0)
+		builder->first_field = fields[0].attnum;
 	builder->needs_content = nfields > 0 || !lenient;
 	foreach(cell, columns)
 	{

@@ -41,9 +41,6 @@ pulsar_check_topic(const char *topic, const char *namespace, bool partition_ok)
 	pulsar_check_name("topic", topic, pulsar_parse_topic(topic, namespace, &name));
 	if (name.partition >= 0 && !partition_ok)
 		pulsar_check_name("topic", topic, "it names a partition, and a whole topic is needed here");
-	if (!name.persistent)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("non-persistent topics are not supported"));
 	return name;
 }
 

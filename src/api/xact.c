@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "api/buffer.h"
 #include "api/xact.h"
@@ -34,7 +35,7 @@ before_commit(bool preparing)
 	}
 
 	/* This transaction has dropped the extension, and with it all that was to be written. */
-	if (installation_changed())
+	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(pulsar_database->installation)))
 	{
 		pulsar_buffer_discard();
 		pulsar_lease_abort(0);

@@ -1,20 +1,13 @@
 /*
  * broker.c
- *	  The engine whose topics are on a Pulsar cluster: its writers and subscribers.
+ *	  The engine whose topics are on a Pulsar cluster: its subscribers.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
-#include "client/producer.h"
 #include "log/broker.h"
 #include "wire/name.h"
-
-typedef struct Writer
-{
-	PulsarWriter base;
-	PulsarProducer *producer;
-} Writer;
 
 typedef struct Subscriber
 {
@@ -22,52 +15,7 @@ typedef struct Subscriber
 	PulsarConsumer *consumer;
 } Subscriber;
 
-#define PRODUCER(writer) (((Writer *) (writer))->producer)
 #define CONSUMER(stream) (((Subscriber *) (stream))->consumer)
-
-static void
-writer_send(PulsarWriter *writer, PulsarSend *send)
-{
-	pulsar_producer_send(PRODUCER(writer), send);
-}
-
-static void
-writer_poll(PulsarWriter *writer)
-{
-	PulsarProducer *producer = PRODUCER(writer);
-
-	(void) pulsar_producer_poll(producer);
-	writer->guarantee = producer->guarantee;
-	writer->learning_guarantee = pulsar_producer_probing(producer);
-	writer->error = producer->handle.error;
-	writer->refusal = producer->refusal;
-}
-
-static void
-writer_clear(PulsarWriter *writer)
-{
-	pulsar_producer_clear(PRODUCER(writer));
-	pulsar_clear_error(&writer->refusal);
-}
-
-static void
-writer_close(PulsarWriter *writer)
-{
-	pulsar_producer_close(PRODUCER(writer));
-	pfree(writer);
-}
-
-static PulsarWriter *
-open_writer(PulsarLogTopic *topic, int partition, const char *producer_name)
-{
-	Writer *writer = MemoryContextAllocZero(topic->log->context, sizeof(Writer));
-	char *name = pulsar_partition_name(((PulsarBrokerTopic *) topic)->name, partition);
-
-	writer->base = (PulsarWriter){
-		.send = writer_send, .poll = writer_poll, .clear = writer_clear, .close = writer_close};
-	writer->producer = pulsar_producer_open(topic->log->client, name, producer_name);
-	return &writer->base;
-}
 
 static void
 subscriber_poll(PulsarStream *stream, int64 room)
@@ -164,7 +112,7 @@ const PulsarEngine pulsar_broker_engine = {
 	.open_topic = pulsar_broker_open_topic,
 	.describe = pulsar_broker_describe,
 	.close_topic = pulsar_broker_close_topic,
-	.writer = open_writer,
+	.writer = pulsar_broker_writer,
 	.subscriber = open_subscriber,
 	.reader = pulsar_broker_reader,
 	.acknowledged = pulsar_broker_acknowledged,

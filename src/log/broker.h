@@ -54,6 +54,8 @@ extern PulsarHttp *pulsar_broker_request(PulsarLog *log, const char *method, con
 
 extern PulsarConsumer *pulsar_broker_consumer(PulsarBrokerTopic *topic, int partition,
 											  PulsarConsumerOptions options);
+extern PulsarWriter *pulsar_broker_writer(PulsarLogTopic *topic, int partition,
+										  const PulsarWriterOptions *options);
 extern PulsarStream *pulsar_broker_reader(PulsarLogTopic *topic, int partition,
 										  PulsarPosition start);
 extern bool pulsar_broker_acknowledged(PulsarLogTopic *base, int partition, PulsarRanges **done);

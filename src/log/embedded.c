@@ -16,12 +16,6 @@
 #include "log/wait.h"
 #include "store/work.h"
 
-typedef struct Writer
-{
-	PulsarWriter base;
-	int64 ledger;
-} Writer;
-
 typedef struct Stream
 {
 	PulsarStream base;
@@ -37,24 +31,6 @@ typedef struct Stream
 	uint64 drained_at; /* the count of appends when a fetch last found nothing */
 	bool drained;
 } Stream;
-
-static PulsarLedger
-existing_ledger(int64 id)
-{
-	PulsarLedger ledger;
-
-	if (!pulsar_ledger_read(id, &ledger, NULL))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the topic has been dropped"));
-	return ledger;
-}
-
-static PulsarLedgerPoint
-ledger_end(int64 id)
-{
-	PulsarLedger ledger = existing_ledger(id);
-
-	return pulsar_ledger_end(&ledger);
-}
 
 static bool
 describe(PulsarLogTopic *topic)
@@ -78,44 +54,6 @@ describe(PulsarLogTopic *topic)
 	pulsar_clear_error(&topic->error);
 	topic->partitions = partitions;
 	return true;
-}
-
-static void
-writer_send(PulsarWriter *base, PulsarSend *send)
-{
-	Writer *writer = (Writer *) base;
-
-	pulsar_ledger_append(writer->ledger, ledger_end(writer->ledger), send->entry, send->count);
-	CommandCounterIncrement();
-	(*pulsar_embedded_appends(writer->ledger))++;
-	pulsar_embedded_touch(writer->ledger);
-	send->state = PULSAR_SEND_STORED;
-}
-
-static void
-writer_nothing(PulsarWriter *writer)
-{
-}
-
-static void
-writer_close(PulsarWriter *writer)
-{
-	pfree(writer);
-}
-
-static PulsarWriter *
-open_writer(PulsarLogTopic *topic, int partition, const char *producer_name)
-{
-	int64 ledger = pulsar_ledger_find(topic->name, partition);
-	Writer *writer = MemoryContextAllocZero(topic->log->context, sizeof(Writer));
-
-	writer->base = (PulsarWriter){.send = writer_send,
-								  .poll = writer_nothing,
-								  .clear = writer_nothing,
-								  .close = writer_close,
-								  .guarantee = PULSAR_EXACTLY_ONCE};
-	writer->ledger = ledger;
-	return &writer->base;
 }
 
 static PulsarEntry *
@@ -187,7 +125,7 @@ reader_poll(PulsarStream *base, int64 room)
 static PulsarStream *
 open_reader(PulsarLogTopic *topic, int partition, PulsarPosition start)
 {
-	PulsarLedger ledger = existing_ledger(pulsar_ledger_find(topic->name, partition));
+	PulsarLedger ledger = pulsar_ledger_get(pulsar_ledger_find(topic->name, partition));
 	Stream *stream = open_stream(topic, ledger.id);
 
 	stream->base.poll = reader_poll;
@@ -214,7 +152,7 @@ static bool
 subscriber_bounds(PulsarStream *base, PulsarBounds *bounds)
 {
 	Stream *stream = (Stream *) base;
-	int64 end = ledger_end(stream->ledger).entry;
+	int64 end = pulsar_ledger_end_of(stream->ledger).entry;
 
 	*bounds = (PulsarBounds){.floor = pulsar_entry_start(stream->ledger, stream->mark),
 							 .end = pulsar_entry_start(stream->ledger, end),
@@ -263,7 +201,7 @@ read_mark(PulsarLogTopic *topic, int64 ledger)
 
 	if (mark < 0)
 		pulsar_no_subscription(topic->name, topic->subscription);
-	return Max(mark, existing_ledger(ledger).first_entry);
+	return Max(mark, pulsar_ledger_get(ledger).first_entry);
 }
 
 static PulsarStream *
@@ -311,7 +249,7 @@ messages_before(const PulsarLedger *ledger, PulsarLedgerPoint end, PulsarPositio
 static int64
 count_messages(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
 {
-	PulsarLedger ledger = existing_ledger(pulsar_ledger_find(topic->name, partition));
+	PulsarLedger ledger = pulsar_ledger_get(pulsar_ledger_find(topic->name, partition));
 	PulsarLedgerPoint end = pulsar_ledger_end(&ledger);
 	PulsarPosition from = pulsar_entry_start(ledger.id, read_mark(topic, ledger.id));
 	int64 count = 0;
@@ -332,7 +270,7 @@ count_messages(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
 const PulsarEngine pulsar_embedded_engine = {
 	.topic_size = sizeof(PulsarLogTopic),
 	.describe = describe,
-	.writer = open_writer,
+	.writer = pulsar_embedded_writer,
 	.subscriber = open_subscriber,
 	.reader = open_reader,
 	.acknowledged = acknowledged,

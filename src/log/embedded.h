@@ -9,6 +9,9 @@
 
 extern const PulsarEngine pulsar_embedded_engine;
 
+extern PulsarWriter *pulsar_embedded_writer(PulsarLogTopic *topic, int partition,
+											const PulsarWriterOptions *options);
+
 /* The worker's count of its appends to a ledger, whether or not they committed. */
 extern uint64 *pulsar_embedded_appends(int64 ledger);
 

@@ -106,6 +106,16 @@ pulsar_ledger_read(int64 id, PulsarLedger *ledger, char **topic)
 	return found;
 }
 
+PulsarLedger
+pulsar_ledger_get(int64 id)
+{
+	PulsarLedger ledger;
+
+	if (!pulsar_ledger_read(id, &ledger, NULL))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the topic has been dropped"));
+	return ledger;
+}
+
 void
 pulsar_ledger_visit_all(void (*visit)(int64 id))
 {
@@ -149,6 +159,14 @@ pulsar_ledger_end(const PulsarLedger *ledger)
 	}
 	pulsar_scan_close(&scan);
 	return end;
+}
+
+PulsarLedgerPoint
+pulsar_ledger_end_of(int64 id)
+{
+	PulsarLedger ledger = pulsar_ledger_get(id);
+
+	return pulsar_ledger_end(&ledger);
 }
 
 PulsarLedgerPoint

@@ -42,10 +42,15 @@ extern int64 pulsar_ledger_find(const char *topic, int partition);
 
 /* False if it is gone.  Sets "topic" unless that is NULL. */
 extern bool pulsar_ledger_read(int64 id, PulsarLedger *ledger, char **topic);
+
+/* Raises an error instead. */
+extern PulsarLedger pulsar_ledger_get(int64 id);
+
 extern void pulsar_ledger_visit_all(void (*visit)(int64 id));
 
 /* The totals after the last entry. */
 extern PulsarLedgerPoint pulsar_ledger_end(const PulsarLedger *ledger);
+extern PulsarLedgerPoint pulsar_ledger_end_of(int64 id);
 
 /* The totals before the first stored entry from "entry" on; with an entry of -1 if there is none.
  */

@@ -12,12 +12,11 @@
 #define PULSAR_LOG_H
 
 #include "client/client.h"
-#include "client/send.h"
+#include "log/writer.h"
 #include "wire/entry.h"
 #include "wire/range.h"
 
 typedef struct PulsarEngine PulsarEngine;
-typedef struct PulsarWriter PulsarWriter;
 typedef struct PulsarStream PulsarStream;
 
 /* A server in use.  All that is opened on it lives in its context, and goes with it. */
@@ -41,20 +40,6 @@ typedef struct PulsarLogTopic
 	int partitions; /* -1 until it is described */
 	PulsarError error;
 } PulsarLogTopic;
-
-/* Appends to one partition.  Polling updates the fields. */
-struct PulsarWriter
-{
-	void (*send)(PulsarWriter *writer, PulsarSend *send);
-	void (*poll)(PulsarWriter *writer);
-	void (*clear)(PulsarWriter *writer); /* forgets every entry, and any refusal */
-	void (*close)(PulsarWriter *writer);
-
-	PulsarGuarantee guarantee;
-	bool learning_guarantee;
-	PulsarError error;
-	PulsarError refusal; /* why entries are being returned */
-};
 
 /* Yields the entries of one partition.  Polling updates the fields. */
 struct PulsarStream
@@ -88,7 +73,8 @@ struct PulsarEngine
 	void (*open_topic)(PulsarLogTopic *topic);
 	bool (*describe)(PulsarLogTopic *topic);
 	void (*close_topic)(PulsarLogTopic *topic);
-	PulsarWriter *(*writer)(PulsarLogTopic *topic, int partition, const char *producer_name);
+	PulsarWriter *(*writer)(PulsarLogTopic *topic, int partition,
+							const PulsarWriterOptions *options);
 	PulsarStream *(*subscriber)(PulsarLogTopic *topic, int partition);
 	PulsarStream *(*reader)(PulsarLogTopic *topic, int partition, PulsarPosition start);
 	bool (*acknowledged)(PulsarLogTopic *topic, int partition, PulsarRanges **done);
@@ -123,9 +109,9 @@ pulsar_log_describe(PulsarLogTopic *topic)
 }
 
 static inline PulsarWriter *
-pulsar_log_writer(PulsarLogTopic *topic, int partition, const char *producer_name)
+pulsar_log_writer(PulsarLogTopic *topic, int partition, const PulsarWriterOptions *options)
 {
-	return topic->log->engine->writer(topic, partition, producer_name);
+	return topic->log->engine->writer(topic, partition, options);
 }
 
 /* Attaches to topic->subscription. */

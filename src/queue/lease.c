@@ -64,7 +64,7 @@ pulsar_lease_any(void)
 static void
 check_range_count(const PulsarSubscription *subscription, const PulsarPartition *partition)
 {
-	int limit = Max(MAX_RANGES / pulsar_subscription_width(subscription), 1000);
+	int limit = Max(MAX_RANGES / pulsar_partition_count(subscription->partitions), 1000);
 
 	if (pulsar_partition_ranges(partition)->count >= limit)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),

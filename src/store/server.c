@@ -260,8 +260,9 @@ read_default(void)
 PulsarServer *
 pulsar_server_get(const char *name)
 {
-	uint64 current = pulsar_configuration_version();
+	uint64 current;
 
+	(void) pulsar_configuration_version();
 	if (name && strcmp(name, PULSAR_DEFAULT_SERVER) != 0)
 		return named_server(name);
 

@@ -97,7 +97,9 @@ pulsar_address(dsa_pointer pointer)
 }
 
 /* Walks a list of structs that are linked by "next". */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares "item" */
 #define pulsar_foreach_shared(type, item, head)                                                    \
 	for (type *item = pulsar_address(head); (item) != NULL; (item) = pulsar_address((item)->next))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -14,7 +14,7 @@
 
 #include "wire/bytes.h"
 
-#define PULSAR_MAX_COLUMNS 12
+#define PULSAR_MAX_COLUMNS 16
 #define PULSAR_MAX_KEYS 5
 
 /* An ordered scan of an index, and the row that it stands on. */

@@ -17,6 +17,7 @@
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
+#include "utils/timeout.h"
 
 #include "compat.h"
 #include "store/shared.h"
@@ -140,6 +141,10 @@ pulsar_work_attempt(void (*work)(void *), void *arg, PulsarError *error)
 		ok = false;
 	}
 	PG_END_TRY();
+
+	/* lock_timeout may have passed just as the lock was granted. */
+	QueryCancelPending = false;
+	(void) get_timeout_indicator(LOCK_TIMEOUT, true);
 	return ok;
 }
 

@@ -32,17 +32,6 @@ typedef struct PulsarEntry
 	int unacknowledged_words;
 } PulsarEntry;
 
-/* An entry to be written. */
-typedef struct PulsarBatch
-{
-	const char *producer_name;
-	int64 first_sequence_id;
-	int64 publish_time;
-	PulsarCodec codec;
-	int count;
-	PulsarBytes messages; /* packed; a delayed message must be alone */
-} PulsarBatch;
-
 /* Walks the messages of an entry. */
 typedef struct PulsarEntryReader
 {
@@ -52,11 +41,6 @@ typedef struct PulsarEntryReader
 	PulsarBytes raw_metadata;
 	PulsarBytes rest;
 } PulsarEntryReader;
-
-extern void pulsar_entry_append(StringInfo out, const PulsarBatch *batch);
-
-/* No entry that holds only this message is larger than the result. */
-extern int64 pulsar_entry_size_bound(const PulsarMessage *message);
 
 /* An entry that cannot be understood counts as one message, which fails when it is read. */
 extern PulsarEntryInfo pulsar_entry_inspect(PulsarBytes data);

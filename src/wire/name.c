@@ -112,6 +112,7 @@ pulsar_parse_topic(const char *name, const char *namespace, PulsarTopicName *top
 	const char *problem;
 	const char *slash;
 	int slashes = 0;
+	bool persistent;
 
 	if (name[0] == '\0')
 		return "the name is empty";
@@ -120,8 +121,8 @@ pulsar_parse_topic(const char *name, const char *namespace, PulsarTopicName *top
 	if (strchr(name, ','))
 		return "a comma separates topics, and a single topic is needed here";
 
-	topic->persistent = !take_prefix(&rest, "non-persistent://");
-	if (topic->persistent && !take_prefix(&rest, "persistent://") && strstr(rest, "://"))
+	persistent = !take_prefix(&rest, "non-persistent://");
+	if (persistent && !take_prefix(&rest, "persistent://") && strstr(rest, "://"))
 		return "a full name begins with persistent:// or non-persistent://";
 
 	for (const char *at = rest; *at; at++)
@@ -139,8 +140,8 @@ pulsar_parse_topic(const char *name, const char *namespace, PulsarTopicName *top
 	if ((problem = check_part(topic->local, strlen(topic->local))) != NULL)
 		return problem;
 
-	topic->full = psprintf("%spersistent://%s/%s", topic->persistent ? "" : "non-",
-						   topic->namespace, topic->local);
+	topic->full =
+		psprintf("%spersistent://%s/%s", persistent ? "" : "non-", topic->namespace, topic->local);
 	return NULL;
 }
 

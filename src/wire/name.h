@@ -15,7 +15,6 @@ typedef struct PulsarTopicName
 	char *namespace; /* tenant/namespace */
 	char *local;
 	int partition; /* -1 unless the name is that of a partition */
-	bool persistent;
 } PulsarTopicName;
 
 extern const char *pulsar_check_tenant(const char *name);
@@ -28,6 +27,13 @@ extern const char *pulsar_parse_topic(const char *name, const char *namespace,
 
 /* The name of a partition; or, for -1, of the topic.  The result is palloc'd. */
 extern char *pulsar_partition_name(const char *topic, int partition);
+
+/* "topic" is a full name. */
+static inline bool
+pulsar_is_persistent(const char *topic)
+{
+	return topic[0] != 'n';
+}
 
 /* A topic that is not partitioned has 0 partitions, and counts as having one numbered -1. */
 static inline int

@@ -11,6 +11,7 @@
 #include "store/clock.h"
 #include "wire/name.h"
 #include "wire/route.h"
+#include "wire/batch.h"
 #include "worker/batcher.h"
 
 typedef struct Batch

@@ -230,8 +230,9 @@ writer_for(Shipper *shipper, const PulsarClaim *claim, int index)
 		shipper->nwriters = count;
 	}
 	if (shipper->writers[index] == NULL)
-		shipper->writers[index] = pulsar_log_writer(
-			shipper->topic, pulsar_partition_at(claim->partitions, index), claim->producer_name);
+		shipper->writers[index] =
+			pulsar_log_writer(shipper->topic, pulsar_partition_at(claim->partitions, index),
+							  &(PulsarWriterOptions){.producer_name = claim->producer_name});
 	return shipper->writers[index];
 }
 

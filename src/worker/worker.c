@@ -20,6 +20,7 @@
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/timeout.h"
 
 #include "store/process.h"
 #include "store/table.h"
@@ -341,6 +342,15 @@ run_pass(void)
 	return Min(pass.wake_at, chores.tick_at);
 }
 
+/* lock_timeout arrives as a cancel.  Any other has no statement to end. */
+static void
+cancel_if_timed_out(SIGNAL_ARGS)
+{
+	if (get_timeout_indicator(LOCK_TIMEOUT, false))
+		QueryCancelPending = InterruptPending = true;
+	SetLatch(MyLatch);
+}
+
 void
 pulsar_worker_main(Datum arg)
 {
@@ -349,7 +359,7 @@ pulsar_worker_main(Datum arg)
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
-	pqsignal(SIGINT, SIG_IGN); /* there is no statement to cancel */
+	pqsignal(SIGINT, cancel_if_timed_out);
 	BackgroundWorkerUnblockSignals();
 
 	/* Connect first: its exit callbacks then run after ours, and a wait for the lock holds no one.

@@ -133,7 +133,9 @@ def test_entries_that_do_not_fit_the_buffer(broker, new_cluster, topic):
 
 
 def test_host_name_is_resolved(broker, db, topic):
-    db.connect(f"pulsar://localhost:{broker.port}", broker.admin_url.replace("127.0.0.1", "localhost"))
+    db.connect(
+        f"pulsar://localhost:{broker.port}", broker.admin_url.replace("127.0.0.1", "localhost")
+    )
     db.create_topic(topic)
     db.foreign_table("log", "n int", topic=topic)
     db.sql("INSERT INTO log VALUES (1)")

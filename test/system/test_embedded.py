@@ -111,7 +111,9 @@ def test_full_disk_loses_nothing(new_cluster, topic):
     db.cluster.start()
 
     db.sql("INSERT INTO log VALUES (1), (2)")
-    stalled = "SELECT backlog, last_error FROM pulsar.status WHERE kind = 'publish' AND state <> 'ok'"
+    stalled = (
+        "SELECT backlog, last_error FROM pulsar.status WHERE kind = 'publish' AND state <> 'ok'"
+    )
     [(backlog, error)] = poll(lambda: db.sql(stalled))
     assert backlog == 2
     assert "No space left on device" in error

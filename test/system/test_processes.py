@@ -88,3 +88,25 @@ def test_nothing_is_sent_before_a_synchronous_standby_has_it(broker, new_cluster
     new_cluster(standby_of=db.cluster)
     db.flush()
     assert broker.received(topic) == 1
+
+
+def test_open_transaction_holds_up_only_its_own_topic(db):
+    creator = db.session()
+    creator.sql("BEGIN; SELECT pulsar.create_topic('contended')")
+    db.sql("SELECT pulsar.publish('contended', 1)")
+    stalled = "SELECT last_error FROM pulsar.status WHERE kind = 'publish' AND state <> 'ok'"
+    assert "lock timeout" in poll(lambda: db.column(stalled))[0]
+
+    db.sql("SELECT pulsar.publish('other', 2)")
+    db.sql("SELECT pulsar.flush(topic => 'other')")
+    creator.sql("ROLLBACK")
+    db.flush()
+    assert unsent(db) == 0
+
+
+def test_commit_fails_if_the_outbox_cannot_be_found(db, topic):
+    publisher = db.session()
+    publisher.sql("BEGIN; SELECT pulsar.publish(%s, 1)", topic)
+    db.sql("ALTER SCHEMA pulsar RENAME TO elsewhere")
+    with pytest.raises(psycopg.errors.UndefinedTable):
+        publisher.sql("SELECT FROM pg_namespace; COMMIT")

@@ -46,7 +46,9 @@ def test_retention_by_time_is_inherited_and_overridden(db):
 def test_retention_by_size_keeps_the_newest(db, topic):
     db.sql("""SELECT pulsar.create_topic(%s, policies => '{"retention_size": "25 kB"}')""", topic)
     db.foreign_table("log", "_key text, _payload bytea", topic=topic)
-    incompressible = "SELECT string_agg(sha256((%s * 1000 + n)::text::bytea), '') FROM generate_series(1, 320) n"
+    incompressible = """
+        SELECT string_agg(sha256((%s * 1000 + n)::text::bytea), '') FROM generate_series(1, 320) n
+    """
     for n in range(5):
         db.sql(f"INSERT INTO log VALUES (%s, ({incompressible}))", str(n), n)
         db.flush()
@@ -61,7 +63,10 @@ def test_tables_shrink_again_without_autovacuum(new_cluster, topic):
     at_start = db.value(TABLE_BYTES)
 
     for _ in range(5):
-        db.sql("SELECT count(pulsar.publish(%s, md5(n::text))) FROM generate_series(1, 200000) n", topic)
+        db.sql(
+            "SELECT count(pulsar.publish(%s, md5(n::text))) FROM generate_series(1, 200000) n",
+            topic,
+        )
         assert db.value("SELECT count(*) FROM pulsar.consume(NULL::backlog, 200000)") == 200000
     assert db.value(TABLE_BYTES) > at_start + 5_000_000
     poll(lambda: db.value(TABLE_BYTES) < at_start + 2_000_000)
@@ -76,8 +81,17 @@ def test_idle_worker_writes_no_wal_and_leaves(new_cluster, topic):
     poll(lambda: not db.worker())
 
     db.sql("CHECKPOINT")
-    records = db.cluster.client("pg_waldump", "-p", db.cluster.directory, "-s", since, "-e",
-                                db.value("SELECT pg_current_wal_flush_lsn()::text"))
+    records = db.cluster.client(
+        "pg_waldump",
+        "-p",
+        db.cluster.directory,
+        "-s",
+        since,
+        "-e",
+        db.value("SELECT pg_current_wal_flush_lsn()::text"),
+    )
     # The server logs its running transactions and prunes its catalogs regardless.
-    written = [line for line in records.splitlines() if line.split()[1] not in ("Standby", "XLOG", "Heap2")]
+    written = [
+        line for line in records.splitlines() if line.split()[1] not in ("Standby", "XLOG", "Heap2")
+    ]
     assert written == []

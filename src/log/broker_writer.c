@@ -1,0 +1,63 @@
+/*
+ * broker_writer.c
+ *	  Appending to a partition on a cluster.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "client/producer.h"
+#include "log/broker.h"
+#include "wire/name.h"
+
+typedef struct Writer
+{
+	PulsarWriter base;
+	PulsarProducer *producer;
+} Writer;
+
+#define PRODUCER(writer) (((Writer *) (writer))->producer)
+
+static void
+writer_send(PulsarWriter *writer, PulsarSend *send)
+{
+	pulsar_producer_send(PRODUCER(writer), send);
+}
+
+static void
+writer_poll(PulsarWriter *writer)
+{
+	PulsarProducer *producer = PRODUCER(writer);
+
+	(void) pulsar_producer_poll(producer);
+	writer->guarantee = producer->guarantee;
+	writer->learning_guarantee = pulsar_producer_probing(producer);
+	writer->error = producer->handle.error;
+	writer->refusal = producer->refusal;
+}
+
+static void
+writer_clear(PulsarWriter *writer)
+{
+	pulsar_producer_clear(PRODUCER(writer));
+	pulsar_clear_error(&writer->refusal);
+}
+
+static void
+writer_close(PulsarWriter *writer)
+{
+	pulsar_producer_close(PRODUCER(writer));
+	pfree(writer);
+}
+
+PulsarWriter *
+pulsar_broker_writer(PulsarLogTopic *topic, int partition, const PulsarWriterOptions *options)
+{
+	Writer *writer = MemoryContextAllocZero(topic->log->context, sizeof(Writer));
+	char *name = pulsar_partition_name(((PulsarBrokerTopic *) topic)->name, partition);
+
+	writer->base = (PulsarWriter){
+		.send = writer_send, .poll = writer_poll, .clear = writer_clear, .close = writer_close};
+	writer->producer = pulsar_producer_open(topic->log->client, name, options->producer_name);
+	return &writer->base;
+}

@@ -1,0 +1,33 @@
+/*
+ * writer.h
+ *	  Appending to a partition, on either engine.  Part of log.h.
+ */
+#ifndef PULSAR_WRITER_H
+#define PULSAR_WRITER_H
+
+#include "client/send.h"
+#include "wire/error.h"
+
+typedef struct PulsarWriter PulsarWriter;
+
+/* The strings must outlive the writer. */
+typedef struct PulsarWriterOptions
+{
+	const char *producer_name;
+} PulsarWriterOptions;
+
+/* Appends to one partition.  Polling updates the fields. */
+struct PulsarWriter
+{
+	void (*send)(PulsarWriter *writer, PulsarSend *send);
+	void (*poll)(PulsarWriter *writer);
+	void (*clear)(PulsarWriter *writer); /* forgets every entry, and any refusal */
+	void (*close)(PulsarWriter *writer);
+
+	PulsarGuarantee guarantee;
+	bool learning_guarantee;
+	PulsarError error;
+	PulsarError refusal; /* why entries are being returned */
+};
+
+#endif
