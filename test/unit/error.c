@@ -1,0 +1,51 @@
+/*
+ * error.c
+ *	  What a broker's faults become.
+ */
+#include "postgres.h"
+
+#include "check.h"
+#include "wire/error.h"
+#include "wire/pulsar.pb-c.h"
+
+static bool
+means(int fault, int sqlstate, bool lasting)
+{
+	PulsarError error;
+
+	pulsar_set_fault(&error, fault, NULL);
+	return error.sqlstate == sqlstate && error.lasting == lasting;
+}
+
+static void
+only_some_faults_need_a_person(void)
+{
+	CHECK(means(PULSAR__FAULT__NO_TOPIC, ERRCODE_UNDEFINED_OBJECT, true));
+	CHECK(means(PULSAR__FAULT__AUTHORIZATION, ERRCODE_INSUFFICIENT_PRIVILEGE, true));
+	CHECK(means(PULSAR__FAULT__CONSUMER_BUSY, ERRCODE_OBJECT_IN_USE, false));
+	CHECK(means(PULSAR__FAULT__NOT_READY, ERRCODE_CONNECTION_FAILURE, false));
+	CHECK(means(1000, ERRCODE_CONNECTION_FAILURE, false));
+}
+
+static void
+a_peers_words_are_made_safe_to_show(void)
+{
+	PulsarError error;
+
+	pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "ours");
+	pulsar_quote_peer(&error, "");
+	pulsar_quote_peer(&error, "%s\n\x1b\x7f\xff.");
+	CHECK(strcmp(error.text, "ours: %s  ??.") == 0);
+
+	pulsar_quote_peer(&error, psprintf("%01000d", 0));
+	pulsar_quote_peer(&error, "more");
+	CHECK(strlen(error.text) == PULSAR_ERROR_SIZE - 1);
+}
+
+int
+main(void)
+{
+	RUN(only_some_faults_need_a_person);
+	RUN(a_peers_words_are_made_safe_to_show);
+	return check_status();
+}
