@@ -7,7 +7,7 @@
 #include "common/pg_prng.h"
 
 #include "check.h"
-#include "wire/entry.h"
+#include "wire/batch.h"
 
 #define BYTES(literal) pulsar_bytes(literal, sizeof(literal) - 1)
 

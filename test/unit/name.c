@@ -20,7 +20,7 @@ topic_is(const char *name, const char *full, int partition)
 
 	return pulsar_parse_topic(name, "home/base", &topic) == NULL && strcmp(topic.full, full) == 0 &&
 		   topic.partition == partition &&
-		   strcmp(full, psprintf("%spersistent://%s/%s", topic.persistent ? "" : "non-",
+		   strcmp(full, psprintf("%spersistent://%s/%s", pulsar_is_persistent(full) ? "" : "non-",
 								 topic.namespace, topic.local)) == 0;
 }
 
