@@ -65,6 +65,15 @@ SELECT pg_temp.take(10);
 COMMIT;
 TABLE backlog;
 
+-- Rewinding a cursor takes no more.
+BEGIN;
+DECLARE messages SCROLL CURSOR FOR SELECT n FROM pulsar.consume(NULL::consume_main, 2);
+FETCH ALL messages;
+MOVE ABSOLUTE 0 messages;
+FETCH ALL messages;
+TABLE backlog;
+ROLLBACK;
+
 -- A cursor's rows must not outlive their lease, as they would if the block failed.
 DO $$
 DECLARE

@@ -54,6 +54,15 @@ COMMIT;
 DELETE FROM delete_main WHERE _message_id = (SELECT _message_id FROM delete_main ORDER BY n DESC LIMIT 1) RETURNING n;
 TABLE backlog;
 
+-- Two scans, or two deletions, of one table in one statement
+BEGIN;
+DELETE FROM delete_main a USING delete_main b WHERE a.n = b.n + 8 AND b.n = 2 RETURNING a.n, b.n;
+WITH one AS (DELETE FROM delete_main WHERE n IN (13, 14) RETURNING n),
+     two AS (DELETE FROM delete_main WHERE n IN (14, 15) RETURNING n)
+  TABLE one UNION ALL TABLE two ORDER BY n;
+TABLE backlog;
+ROLLBACK;
+
 -- Triggers see the row, and one can spare it.
 CREATE FUNCTION pg_temp.spare_ten() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

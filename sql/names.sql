@@ -23,7 +23,7 @@ END
 $$;
 ALTER FOREIGN TABLE names OPTIONS (subscription 'keep');
 CREATE TEMP TABLE odd (n serial, name text);
-INSERT INTO odd (name) VALUES ('NAMES'), ('names a b'), ('names+a'), ('names%20a'), ('names?a#b&c;d'),
+INSERT INTO odd (name) VALUES ('NAMES'), ('names a b'), ('names+a'), ('names%2Fa'), ('names?a#b&c;d'),
   ('names''"{}'), (U&'names\00E9\+01F600'), ('names-partition'), (rpad('names', 255, 'x'));
 SELECT bool_and(pulsar.create_topic(name) AND pulsar.create_subscription(name, name)) FROM odd;
 SELECT count(pulsar.publish(name, name)) FROM odd;
