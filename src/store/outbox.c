@@ -273,9 +273,31 @@ pulsar_outbox_discover(PulsarOutboxTail *tail, PulsarOutboxVisitor visit, void *
 
 /* A position in the future is that of a row restored with triggers disabled. */
 bool
-pulsar_outbox_ripe(const PulsarOutboxTail *tail, PulsarOutboxKey key)
+pulsar_outbox_key_ripe(const PulsarOutboxTail *tail, PulsarOutboxKey key)
 {
 	if (key.generation != 0)
 		return key.generation < 0;
 	return key.lsn < tail->horizon || key.lsn > GetXLogInsertRecPtr();
+}
+
+bool
+pulsar_outbox_ripe(const PulsarOutboxTail *tail, const PulsarScan *scan)
+{
+	FullTransactionId xid = DatumGetFullTransactionId(scan->values[OUTBOX_XID]);
+	PulsarOutboxKey key = pulsar_outbox_key(scan);
+
+	if (!pulsar_outbox_key_ripe(tail, key))
+		return false;
+	if (key.generation < 0)
+		return true;
+
+	/* An xid in the future, like a position, is another cluster's. */
+	if (FullTransactionIdFollowsOrEquals(xid, tail->future))
+		return FullTransactionIdFollowsOrEquals(xid, ReadNextFullTransactionId());
+	for (int i = 0; i < tail->nrunning; i++)
+	{
+		if (FullTransactionIdEquals(xid, tail->running[i]))
+			return false;
+	}
+	return true;
 }

@@ -65,10 +65,14 @@ extern void pulsar_outbox_insert(PulsarPlace place, int32 generation, int count,
 extern void pulsar_outbox_discover(PulsarOutboxTail *tail, PulsarOutboxVisitor visit, void *arg);
 
 /*
- * Whether a visible row may be shipped.  One written since the last discovery may not, because its
- * transaction could have seen the commit of an earlier row that has yet to be discovered.
+ * Whether the scan's row may be shipped.  It may not if it was written, or committed, since the
+ * last discovery: an earlier row of its own transaction, or of one whose commit that saw, could
+ * have yet to be discovered.
  */
-extern bool pulsar_outbox_ripe(const PulsarOutboxTail *tail, PulsarOutboxKey key);
+extern bool pulsar_outbox_ripe(const PulsarOutboxTail *tail, const PulsarScan *scan);
+
+/* False if no row at "key" could be ripe.  It needs no transaction. */
+extern bool pulsar_outbox_key_ripe(const PulsarOutboxTail *tail, PulsarOutboxKey key);
 
 /* Whether other transactions have committed rows before "end".  Either name may be NULL for any. */
 extern bool pulsar_outbox_holds(PulsarPlace place, PulsarOutboxKey end);

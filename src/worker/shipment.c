@@ -87,7 +87,7 @@ pulsar_shipment_gather(PulsarPlace place, const PulsarClaim *terms, const Pulsar
 			continue;
 		full = claim.nrows == FULL_ROWS || content.messages.len >= FULL_BYTES ||
 			   (claim.nrows > 0 && key.generation != claim.generation);
-		if (full || !pulsar_outbox_ripe(tail, key))
+		if (full || !pulsar_outbox_ripe(tail, &scan))
 			break;
 		claim.generation = key.generation;
 		rows[claim.nrows++] = key.lsn;

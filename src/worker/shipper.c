@@ -425,7 +425,7 @@ make_claim(Shipper *shipper)
 						 .batch_bytes =
 							 Min(shipper->batch_bytes, log->server->max_message_size / 3)};
 
-	if (!pulsar_outbox_ripe(&tail, rest) || !may_use_name(shipper, terms.producer_name))
+	if (!pulsar_outbox_key_ripe(&tail, rest) || !may_use_name(shipper, terms.producer_name))
 		return false;
 	shipment = pulsar_shipment_gather(shipper->place, &terms, &tail, shipper->shipments, &rest);
 
