@@ -92,12 +92,11 @@ CREATE TABLE pulsar._claims (
     PRIMARY KEY (server, topic, number)
 );
 
--- The subscriptions that create_subscription() has made or found.
+-- The subscriptions that create_subscription() has made or found.  Here a topic may be a pattern.
 CREATE TABLE pulsar._subscriptions (
     server text COLLATE "C",
     topic text COLLATE "C",
     subscription text COLLATE "C",
-    type text NOT NULL,
     PRIMARY KEY (server, topic, subscription)
 );
 
@@ -112,6 +111,28 @@ CREATE TABLE pulsar._cursors (
     ranges bytea NOT NULL
 );
 CREATE INDEX _cursors_idx ON pulsar._cursors (server, topic, subscription, partition);
+
+-- See src/store/dead_letter.h.
+CREATE SEQUENCE pulsar._dead_letter_ids;
+CREATE TABLE pulsar._dead_letters (
+    server text COLLATE "C" NOT NULL,
+    topic text COLLATE "C" NOT NULL,
+    subscription text COLLATE "C" NOT NULL,
+    replaying boolean NOT NULL,
+    partition int NOT NULL,
+    ledger bigint NOT NULL,
+    entry bigint NOT NULL,
+    index int NOT NULL,
+    id bigint PRIMARY KEY,
+    redeliveries int NOT NULL,
+    sqlstate text NOT NULL,
+    error text NOT NULL,
+    failed_at timestamptz NOT NULL,
+    version int NOT NULL,
+    data bytea NOT NULL
+);
+CREATE INDEX _dead_letters_idx
+    ON pulsar._dead_letters (server, topic, subscription, replaying, partition, ledger, entry, index);
 
 -- The rest are the embedded engine's; see src/log/ledger.h.
 CREATE TABLE pulsar._tenants (tenant text COLLATE "C" PRIMARY KEY);
@@ -169,6 +190,8 @@ SELECT pg_catalog.pg_extension_config_dump('pulsar._outbox', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._claims', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._subscriptions', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._cursors', '');
+SELECT pg_catalog.pg_extension_config_dump('pulsar._dead_letter_ids', '');
+SELECT pg_catalog.pg_extension_config_dump('pulsar._dead_letters', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._topics', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._ledger_ids', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._ledgers', '');
@@ -249,6 +272,42 @@ CREATE FUNCTION pulsar.consume(source anyelement, max_messages bigint = 100, wai
 COMMENT ON FUNCTION pulsar.consume
     IS 'Takes messages from a foreign table''s subscription, and acknowledges them at commit';
 
+CREATE TYPE pulsar.message AS (
+    receipt text, key text, key_bytes bytea, ordering_key text, properties jsonb,
+    event_time timestamptz, deliver_at timestamptz, payload bytea, value jsonb, message_id text,
+    position numeric, topic text, partition int, publish_time timestamptz, producer_name text,
+    sequence_id bigint, schema_version bigint, replicated_from text, encryption jsonb,
+    redelivery_count int, op text, error text);
+COMMENT ON TYPE pulsar.message IS 'A message with all its metadata, and its receipt if it was received';
+
+CREATE FUNCTION pulsar.read(
+    topic text, subscription text = NULL, after text = NULL, since timestamptz = NULL,
+    max_messages bigint = 100, wait interval = '0', server text = NULL) RETURNS SETOF pulsar.message
+    AS 'MODULE_PATHNAME', 'pulsar_read' LANGUAGE C ROWS 100;
+COMMENT ON FUNCTION pulsar.read IS 'Reads a topic or a backlog, and changes nothing';
+
+CREATE FUNCTION pulsar.receive(
+    topic text, subscription text, max_messages bigint = 1, wait interval = '0',
+    lease interval = '60 s', server text = NULL) RETURNS SETOF pulsar.message
+    AS 'MODULE_PATHNAME', 'pulsar_receive' LANGUAGE C ROWS 10;
+COMMENT ON FUNCTION pulsar.receive IS 'Leases messages for a time, beyond the transaction and the connection';
+
+CREATE FUNCTION pulsar.ack(receipt text) RETURNS void AS 'MODULE_PATHNAME', 'pulsar_ack' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.ack IS 'Acknowledges a received message at commit';
+
+CREATE FUNCTION pulsar.nack(receipt text, delay interval = NULL, reason text = NULL, dead_letter boolean = false)
+    RETURNS void AS 'MODULE_PATHNAME', 'pulsar_nack' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.nack IS 'Gives a received message back at once, to be redelivered or dead-lettered';
+
+CREATE FUNCTION pulsar.extend_lease(receipt text, lease interval) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_extend_lease' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.extend_lease IS 'Makes a received message''s lease last this long from now';
+
+CREATE FUNCTION pulsar.seek(topic text, subscription text, publish_time timestamptz = NULL,
+                            message_id text = NULL, server text = NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_seek' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.seek IS 'Moves a subscription''s cursor to a time or a message';
+
 --------------------------------------------------------------------------------------------------
 -- The foreign data wrapper
 --------------------------------------------------------------------------------------------------
@@ -271,6 +330,10 @@ CREATE VIEW pulsar._servers AS
     FROM pg_catalog.pg_foreign_server s
     JOIN pg_catalog.pg_foreign_data_wrapper w ON w.oid = s.srvfdw
     WHERE w.fdwname = 'pulsar';
+
+CREATE FUNCTION pulsar._has_admin_url(server text) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pulsar._servers s, pg_catalog.pg_options_to_table(s.options) o
+               WHERE s.server = _has_admin_url.server AND o.option_name = 'admin_url');
 
 CREATE FUNCTION pulsar._check_foreign_table(regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_check_foreign_table' LANGUAGE C STRICT;
@@ -328,6 +391,10 @@ CREATE TYPE pulsar._target AS (
 
 CREATE FUNCTION pulsar._resolve(server text, topic text = NULL) RETURNS pulsar._target
     AS 'MODULE_PATHNAME', 'pulsar_sql_resolve' LANGUAGE C;
+CREATE FUNCTION pulsar._scopes(server text, topics text, subscription text = NULL, expand boolean = false)
+    RETURNS text[] AS 'MODULE_PATHNAME', 'pulsar_sql_scopes' LANGUAGE C;
+CREATE FUNCTION pulsar._scope_has(scope text, topic text, subscription text) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'pulsar_sql_scope_has' LANGUAGE C STRICT IMMUTABLE;
 CREATE FUNCTION pulsar._check_name(kind text, name text) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_check_name' LANGUAGE C;
 CREATE FUNCTION pulsar._choose(kind text, name text, choices text[]) RETURNS text
@@ -342,6 +409,8 @@ CREATE FUNCTION pulsar._write_buffer() RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_write_buffer' LANGUAGE C;
 CREATE FUNCTION pulsar._wake_worker() RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_wake_worker' LANGUAGE C;
+CREATE FUNCTION pulsar._revise() RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_sql_revise' LANGUAGE C;
 
 CREATE FUNCTION pulsar._cluster_check(server text) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_cluster_check' LANGUAGE C STRICT;
@@ -379,6 +448,15 @@ BEGIN
         RAISE duplicate_object USING MESSAGE = format('%s "%s" already exists', kind, name);
     END IF;
     RETURN created;
+END $$;
+
+CREATE FUNCTION pulsar._boolean(name text, value text) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN value::boolean;
+EXCEPTION WHEN invalid_text_representation THEN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('invalid value for "%s": "%s"', name, left(value, 200)), DETAIL = 'It must be true or false.';
 END $$;
 
 -- Checks that "value" is a JSON object of scalars.  NULL counts as an empty one.
@@ -483,8 +561,7 @@ CREATE FUNCTION pulsar.connect(url text, admin_url text = NULL, options jsonb = 
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     given jsonb := pulsar._flat_object('options', options);
-    make_default boolean := pulsar._choose('value of "default"', coalesce(given->>'default', 'true'),
-                                           '{true,false}');
+    make_default boolean := pulsar._boolean('default', coalesce(given->>'default', 'true'));
     kept jsonb;
     changes text;
 BEGIN
@@ -554,6 +631,12 @@ BEGIN
     INSERT INTO pulsar._ledgers
     SELECT name, p, nextval('pulsar._ledger_ids'), 0
     FROM generate_series(CASE WHEN partitions = 0 THEN -1 ELSE 0 END, partitions - 1) p;
+
+    -- The subscriptions of patterns have it from its start.
+    INSERT INTO pulsar._marks
+    SELECT DISTINCT l.ledger, s.subscription, 0 FROM pulsar._ledgers l, pulsar._subscriptions s
+    WHERE l.topic = name AND s.server = 'embedded' AND s.topic LIKE '~%'
+      AND pulsar._scope_has(s.topic, name, s.subscription);
     RETURN true;
 END $$;
 
@@ -618,7 +701,7 @@ BEGIN
     ELSIF kind.type = 'choice' THEN
         RETURN to_jsonb(pulsar._choose(kind.policy, value, kind.choices));
     ELSIF kind.type = 'boolean' OR (kind.type = 'topic' AND lower(value) IN ('true', 'false')) THEN
-        RETURN pulsar._choose(format('value of "%s"', kind.policy), value, '{true,false}');
+        RETURN to_jsonb(pulsar._boolean(kind.policy, value));
     ELSIF kind.type = 'topic' THEN
         RETURN to_jsonb((pulsar._resolve(target.server, value)).topic);
     ELSIF kind.type = 'name' THEN
@@ -753,44 +836,78 @@ BEGIN
     INSERT INTO pulsar._policies
     SELECT target.server, scope, subscription, key, value FROM jsonb_each(jsonb_strip_nulls(parsed))
     ON CONFLICT ON CONSTRAINT _policies_pkey DO UPDATE SET value = excluded.value;
+    PERFORM pulsar._revise();
+
+    -- Without a subscription, a dead letter topic would keep nothing.
+    IF subscription <> '' AND jsonb_typeof(parsed->'dead_letter_topic') = 'string' THEN
+        PERFORM pulsar.create_subscription(parsed->>'dead_letter_topic', subscription,
+                                           if_not_exists => true, server => target.server);
+    ELSIF subscription <> '' AND parsed->'dead_letter_topic' = 'true' AND scope NOT LIKE '~%' THEN
+        PERFORM pulsar.create_subscription(format('%s-%s-DLQ', scope, subscription), subscription,
+                                           if_not_exists => true, server => target.server);
+    END IF;
+END $$;
+
+-- Raises an error if a topic or namespace is missing.  With no admin_url, a cluster cannot be asked.
+CREATE FUNCTION pulsar._require_scope(target pulsar._target, scope text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_topic boolean := scope LIKE '%://%';
+    present boolean := true;
+BEGIN
+    IF target.embedded AND is_topic THEN
+        PERFORM FROM pulsar._topics WHERE topic = scope FOR NO KEY UPDATE;
+        present := FOUND;
+    ELSIF target.embedded THEN
+        PERFORM FROM pulsar._namespaces WHERE namespace = scope FOR NO KEY UPDATE;
+        present := FOUND;
+    ELSIF pulsar._has_admin_url(target.server) AND scope NOT LIKE 'non-persistent://%' THEN
+        present := (pulsar._cluster_request(
+            target.server, 'read the policies of', scope, 'GET',
+            pulsar._scope_path(scope) || CASE WHEN is_topic THEN '/partitions' ELSE '/retention' END,
+            tolerated => '{404}')).status <> 404;
+    END IF;
+    IF NOT present THEN
+        PERFORM pulsar._missing(CASE WHEN is_topic THEN 'topic' ELSE 'namespace' END, scope);
+    END IF;
+END $$;
+
+-- Raises an error if a subscription is missing.  One that another tool made is found by reading it.
+CREATE FUNCTION pulsar._require_subscription(server text, scope text, subscription text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pulsar._subscriptions s
+               WHERE (s.server, s.topic, s.subscription) = ($1, $2, $3)) THEN
+        RETURN;
+    ELSIF scope LIKE '~%' THEN
+        RAISE undefined_object USING
+            MESSAGE = format('subscription "%s" of pattern "%s" does not exist', subscription, scope);
+    END IF;
+    PERFORM pulsar._count_backlog(server, scope, subscription, 1);
 END $$;
 
 CREATE FUNCTION pulsar.set_policies(scope text, policies jsonb, subscription text = NULL,
                                     server text = NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    is_topic boolean := pulsar._require('scope', scope) !~ '^[^/]*/[^/]*$';
-    target pulsar._target := pulsar._resolve(server, CASE WHEN is_topic THEN scope END);
+    is_topic boolean := pulsar._require('scope', scope) !~ '^[^/]*/[^/]*$' OR subscription IS NOT NULL;
+    target pulsar._target := pulsar._resolve(server, CASE WHEN is_topic AND subscription IS NULL THEN scope END);
     name text := coalesce(target.topic, scope);
     parsed jsonb := pulsar._parse_policies(target, pulsar._require('policies', policies), subscription IS NOT NULL);
-    present boolean;
 BEGIN
-    IF NOT is_topic THEN
+    IF subscription IS NOT NULL THEN
+        FOREACH name IN ARRAY pulsar._scopes(target.server, scope, subscription) LOOP
+            PERFORM pulsar._require_subscription(target.server, name, subscription);
+            PERFORM pulsar._apply_policies(target, name, subscription, parsed);
+        END LOOP;
+        RETURN;
+    ELSIF NOT is_topic THEN
         PERFORM pulsar._check_name('namespace', scope);
     END IF;
-    IF subscription IS NOT NULL THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = 'retention is a policy of topics and namespaces, not of subscriptions';
-    END IF;
-
-    IF NOT target.embedded THEN
-        present := (pulsar._cluster_request(
-            target.server, 'read the policies of', name, 'GET',
-            pulsar._scope_path(name) || CASE WHEN is_topic THEN '/partitions' ELSE '/retention' END,
-            tolerated => '{404}')).status <> 404;
-    ELSIF is_topic THEN
-        PERFORM FROM pulsar._topics WHERE topic = name FOR NO KEY UPDATE;
-        present := FOUND;
-    ELSE
-        PERFORM FROM pulsar._namespaces WHERE namespace = name FOR NO KEY UPDATE;
-        present := FOUND;
-    END IF;
-    IF NOT present THEN
-        PERFORM pulsar._missing(CASE WHEN is_topic THEN 'topic' ELSE 'namespace' END, name);
-    END IF;
+    PERFORM pulsar._require_scope(target, name);
     PERFORM pulsar._apply_policies(target, name, '', parsed);
 END $$;
-COMMENT ON FUNCTION pulsar.set_policies IS 'Merges policies into those of a namespace or topic';
+COMMENT ON FUNCTION pulsar.set_policies IS 'Merges policies into those of a namespace, a topic or a subscription';
 
 --------------------------------------------------------------------------------------------------
 -- Tenants, namespaces, topics and subscriptions
@@ -864,43 +981,120 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION pulsar.create_topic IS 'Creates a topic, and says whether it did';
 
+-- False if it exists already.
+CREATE FUNCTION pulsar._subscribe(server text, topic text, subscription text, latest boolean) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, topic);
+BEGIN
+    -- What has committed is in the past, even if it is still in the outbox.
+    IF latest THEN
+        PERFORM pulsar.flush(topic => topic, server => server);
+    END IF;
+    RETURN CASE WHEN target.embedded THEN pulsar._embedded_subscribe(target, subscription, latest)
+                ELSE pulsar._cluster_subscribe(server, topic, subscription, latest) END;
+END $$;
+
+-- The same for a topic or a pattern, and records it.
+CREATE FUNCTION pulsar._subscribe_scope(target pulsar._target, scope text, subscription text, latest boolean)
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    recorded boolean;
+    created boolean;
+BEGIN
+    INSERT INTO pulsar._subscriptions VALUES (target.server, scope, subscription) ON CONFLICT DO NOTHING;
+    recorded := NOT FOUND;
+    IF scope NOT LIKE '~%' THEN
+        created := pulsar._subscribe(target.server, scope, subscription, latest);
+
+        -- Where a cluster cannot be asked, our own record is the only way to know that it existed.
+        RETURN created AND NOT (recorded AND (scope LIKE 'non-%' OR NOT pulsar._has_admin_url(target.server)));
+    END IF;
+
+    PERFORM pulsar._require_scope(target, pulsar._namespace_of(scope));
+    IF latest THEN
+        PERFORM pulsar.flush(server => target.server);
+    END IF;
+    IF target.embedded THEN
+        LOCK TABLE pulsar._topics IN SHARE MODE;  -- a new topic is seen here, or sees the pattern
+    END IF;
+    PERFORM pulsar._subscribe(target.server, topic, subscription, latest AND NOT recorded)
+    FROM unnest(pulsar._scopes(target.server, scope, subscription, expand => true)) topic;
+    RETURN NOT recorded;
+END $$;
+
 CREATE FUNCTION pulsar.create_subscription(
     topic text, subscription text, type text = 'exclusive', start_at text = 'earliest',
     policies jsonb = NULL, if_not_exists boolean = false, server text = NULL) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+<<this>>
 DECLARE
-    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
+    target pulsar._target := pulsar._resolve(server);
+    scopes text[] := pulsar._scopes(server, topic, pulsar._require('subscription', subscription));
     latest boolean := pulsar._choose('start_at', start_at, '{earliest,latest}') = 'latest';
-    created boolean;
+    parsed jsonb := pulsar._parse_policies(target, policies, true);
+    created boolean := false;
+    scope text;
 BEGIN
-    PERFORM pulsar._check_name('subscription', subscription);
-    PERFORM pulsar._choose('policy of a subscription', key, '{}')
-    FROM jsonb_object_keys(pulsar._flat_object('policies', policies)) key;
     type := pulsar._choose('subscription type', type, '{exclusive,failover,shared,key_shared}');
-    IF type <> 'exclusive' THEN
-        RAISE feature_not_supported USING
-            MESSAGE = format('subscriptions of type "%s" are not supported', type);
+    IF type <> 'exclusive' AND parsed->>'type' <> type THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the argument "type" and the policy "type" differ';
     END IF;
+    parsed := jsonb_build_object('type', type) || parsed;
 
-    -- What has committed is in the past, even if it is still in the outbox.
-    IF latest THEN
-        PERFORM pulsar.flush(topic => target.topic, server => server);
-    END IF;
-    created := CASE WHEN target.embedded
-                    THEN pulsar._embedded_subscribe(target, subscription, latest)
-                    ELSE pulsar._cluster_subscribe(target.server, target.topic, subscription, latest) END;
-
-    -- With no admin_url, our own record is the only way to know that it existed.
-    INSERT INTO pulsar._subscriptions VALUES (target.server, target.topic, subscription, type)
-    ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
-        created := created AND EXISTS (SELECT FROM pulsar._servers s, pg_options_to_table(s.options) o
-                                       WHERE s.server = target.server AND o.option_name = 'admin_url');
-    END IF;
+    FOREACH scope IN ARRAY scopes LOOP
+        -- One that another tool made has no type until we give it one.
+        IF pulsar._subscribe_scope(target, scope, subscription, latest) THEN
+            created := true;
+        ELSIF EXISTS (SELECT FROM pulsar._policies p
+                      WHERE (p.server, p.scope, p.subscription)
+                            = (target.server, this.scope, create_subscription.subscription)) THEN
+            CONTINUE;
+        END IF;
+        PERFORM pulsar._apply_policies(target, scope, subscription, parsed);
+    END LOOP;
     RETURN pulsar._created(created, if_not_exists, 'subscription', subscription);
 END $$;
 COMMENT ON FUNCTION pulsar.create_subscription
     IS 'Creates a subscription, and its topic if that is missing, and says whether it did';
+
+--------------------------------------------------------------------------------------------------
+-- Dead letters
+--------------------------------------------------------------------------------------------------
+
+CREATE FUNCTION pulsar._dead_message(topic text, partition int, ledger bigint, entry bigint, index int,
+                                     redeliveries int, version int, data bytea) RETURNS pulsar.message
+    AS 'MODULE_PATHNAME', 'pulsar_dead_message' LANGUAGE C STRICT STABLE;
+
+CREATE VIEW pulsar.dead_letters AS
+SELECT id, server COLLATE "default", topic COLLATE "default", subscription COLLATE "default",
+       pulsar._dead_message(topic, partition, ledger, entry, index, redeliveries, version, data) AS message,
+       nullif(sqlstate, '') AS sqlstate, error, failed_at
+FROM pulsar._dead_letters WHERE NOT replaying;
+COMMENT ON VIEW pulsar.dead_letters IS 'The messages that subscriptions have given up on, and why';
+
+CREATE FUNCTION pulsar.replay_dead_letter(id bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE pulsar._dead_letters d SET replaying = true
+    WHERE d.id = pulsar._require('id', replay_dead_letter.id) AND NOT d.replaying;
+    IF NOT FOUND THEN
+        PERFORM pulsar._missing('dead letter', pulsar._require('id', id)::text);
+    END IF;
+    PERFORM pulsar._revise();
+END $$;
+COMMENT ON FUNCTION pulsar.replay_dead_letter IS 'Gives a dead letter back to its own subscription';
+
+CREATE FUNCTION pulsar.discard_dead_letter(id bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM pulsar._dead_letters d
+    WHERE d.id = pulsar._require('id', discard_dead_letter.id) AND NOT d.replaying;
+    IF NOT FOUND THEN
+        PERFORM pulsar._missing('dead letter', pulsar._require('id', id)::text);
+    END IF;
+END $$;
+COMMENT ON FUNCTION pulsar.discard_dead_letter IS 'Deletes a dead letter for good';
 
 --------------------------------------------------------------------------------------------------
 -- Status
@@ -926,26 +1120,36 @@ publishing AS (
            coalesce(a.total_messages, 0) AS total_messages, a.last_progress_at,
            coalesce(a.state, 'ok') AS state, a.last_error, a.last_error_at
     FROM unsent u FULL JOIN (SELECT * FROM activity WHERE kind = 'publish') a USING (server, topic)),
+subscriptions AS (
+    SELECT server, topic, subscription FROM pulsar._subscriptions WHERE server <> 'embedded' AND topic NOT LIKE '~%'
+    UNION SELECT 'embedded', topic, subscription FROM pulsar._marks JOIN pulsar._ledgers USING (ledger)),
+letters AS (
+    SELECT server, topic, subscription, count(*) FILTER (WHERE NOT replaying) AS dead,
+           count(*) FILTER (WHERE replaying) AS replaying
+    FROM pulsar._dead_letters GROUP BY server, topic, subscription),
 items AS (
     -- A topic with unsent messages and no trouble of its own shares the worker's.
     SELECT p.server, 'publish' AS kind, p.topic, NULL AS subscription,
            coalesce(w.state, p.state) AS state,
-           CASE WHEN p.exactly_once OR p.server = 'embedded' THEN 'exactly once'
+           CASE WHEN p.topic LIKE 'non-%' THEN 'at most once'
+                WHEN p.exactly_once OR p.server = 'embedded' THEN 'exactly once'
                 WHEN NOT p.exactly_once THEN 'at least once' END AS guarantee,
            p.backlog, pg_catalog.clock_timestamp() - p.since AS oldest_age, NULL::bigint AS leased,
-           p.total_messages, p.last_progress_at, coalesce(w.last_error, p.last_error) AS last_error,
+           NULL::bigint AS dead_letters, p.total_messages, p.last_progress_at, coalesce(w.last_error, p.last_error) AS last_error,
            coalesce(w.last_error_at, p.last_error_at) AS last_error_at,
-           CASE WHEN NOT p.exactly_once
+           CASE WHEN NOT p.exactly_once AND p.topic NOT LIKE 'non-%'
                 THEN 'deduplication is off, so a message can be stored twice after a fault' END AS warning
     FROM publishing p LEFT JOIN worker w ON p.backlog > 0 AND p.state = 'ok' AND w.state <> 'ok'
     UNION ALL
-    SELECT server, 'subscription', topic, subscription, coalesce(a.state, 'ok'), 'exactly once',
-           CASE WHEN server = 'embedded' AND s.type IS NOT NULL
-                THEN pulsar._embedded_backlog(topic, subscription) ELSE a.backlog END,
-           NULL, coalesce(a.leased, 0), coalesce(a.total_messages, 0), a.last_progress_at,
-           a.last_error, a.last_error_at, NULL
-    FROM pulsar._subscriptions s
-    FULL JOIN (SELECT * FROM activity WHERE kind = 'subscription') a USING (server, topic, subscription)),
+    SELECT server, 'subscription', topic, subscription, coalesce(a.state, 'ok'),
+           CASE WHEN topic LIKE 'non-%' THEN 'at most once' ELSE 'exactly once' END,
+           CASE WHEN server = 'embedded' AND s.topic IS NOT NULL AND topic NOT LIKE 'non-%'
+                THEN pulsar._embedded_backlog(topic, subscription) ELSE a.backlog END + coalesce(d.replaying, 0),
+           NULL, coalesce(a.leased, 0), coalesce(d.dead, 0), coalesce(a.total_messages, 0), a.last_progress_at,
+           a.last_error, a.last_error_at, a.warning
+    FROM subscriptions s
+    FULL JOIN (SELECT * FROM activity WHERE kind = 'subscription') a USING (server, topic, subscription)
+    FULL JOIN letters d USING (server, topic, subscription)),
 servers AS (
     SELECT server FROM pulsar._servers WHERE is_cluster
     UNION SELECT server FROM items
@@ -966,7 +1170,7 @@ FROM servers s, LATERAL (
     ORDER BY first DESC, state = 'blocked' DESC, state = 'ok', last_error_at DESC NULLS LAST LIMIT 1) worst
 UNION ALL
 SELECT server COLLATE "default", kind, topic COLLATE "default", subscription COLLATE "default", NULL,
-       state, guarantee, backlog, oldest_age, leased, CASE WHEN kind = 'subscription' THEN 0 END,
+       state, guarantee, backlog, oldest_age, leased, dead_letters,
        total_messages, last_progress_at, last_error, last_error_at, warning
 FROM items;
 COMMENT ON VIEW pulsar.status

@@ -17,6 +17,7 @@
 #include "api/xact.h"
 #include "log/cluster.h"
 #include "log/wait.h"
+#include "store/pattern.h"
 #include "store/process.h"
 #include "store/server.h"
 #include "store/units.h"
@@ -65,6 +66,41 @@ pulsar_sql_resolve(PG_FUNCTION_ARGS)
 		values[4] = CStringGetTextDatum(name.namespace);
 	}
 	return result_row(fcinfo, values, nulls);
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_scopes);
+
+/* (server, topics, subscription, expand): the full names in a list; or the topics that they stand
+ * for. */
+Datum
+pulsar_sql_scopes(PG_FUNCTION_ARGS)
+{
+	PulsarSelection selection = pulsar_select(TEXT_ARG(0), pulsar_required_text(fcinfo, 1, "topic"),
+											  TEXT_ARG(2), false, GetUserId());
+	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	bool expand = PG_GETARG_BOOL(3);
+	PulsarLog *log = pulsar_log_open(selection.server);
+	List *items = expand ? pulsar_selection_targets(&selection, log) : selection.scopes;
+	ListCell *cell;
+
+	foreach(cell, items)
+	{
+		const PulsarTopicName *name =
+			expand ? &((PulsarTarget *) lfirst(cell))->topic : lfirst(cell);
+
+		(void) accumArrayResult(names, CStringGetTextDatum(name->full), false, TEXTOID,
+								CurrentMemoryContext);
+	}
+	pulsar_log_close(log);
+	return makeArrayResult(names, CurrentMemoryContext);
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_scope_has);
+
+Datum
+pulsar_sql_scope_has(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(pulsar_scope_has(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2)));
 }
 
 PG_FUNCTION_INFO_V1(pulsar_sql_check_name);
@@ -219,8 +255,9 @@ PG_FUNCTION_INFO_V1(pulsar_sql_count_backlog);
 Datum
 pulsar_sql_count_backlog(PG_FUNCTION_ARGS)
 {
-	PulsarTarget target = pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, GetUserId());
-	PulsarWalk *walk = pulsar_walk_begin(&target, PULSAR_WALK_DELAYED);
+	PulsarSelection selection =
+		pulsar_select(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, GetUserId());
+	PulsarWalk *walk = pulsar_walk_begin(&selection, (PulsarWalkOptions){.delayed = true});
 	int count = 0;
 
 	while (count < PG_GETARG_INT32(3) && pulsar_walk_next(walk))
@@ -245,6 +282,16 @@ pulsar_sql_wake_worker(PG_FUNCTION_ARGS)
 {
 	pulsar_xact_join();
 	pulsar_xact_wake_worker();
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_revise);
+
+Datum
+pulsar_sql_revise(PG_FUNCTION_ARGS)
+{
+	pulsar_xact_join();
+	pulsar_xact_revise();
 	PG_RETURN_VOID();
 }
 

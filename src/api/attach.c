@@ -9,24 +9,23 @@
 #include "api/attach.h"
 #include "api/flush.h"
 #include "log/wait.h"
+#include "queue/lease.h"
 #include "store/process.h"
+#include "store/terms.h"
 
 #define ACTION "consume from topic"
 
-/* A broker may take this long to notice that our own previous connection is gone. */
-#define BUSY_PATIENCE_MS 1500
-
 /* Attaching would create a subscription on a broker, and reading must create nothing. */
 static void
-check_exists(const PulsarTarget *target)
+check_exists(const PulsarTarget *target, bool uncommitted_ok)
 {
 	PulsarRanges *ignored;
 	PulsarLogTopic *topic;
 	bool uncommitted;
 
-	if (pulsar_subscription_recorded(pulsar_target_subscription(target), &uncommitted))
+	if (pulsar_subscription_record(pulsar_target_subscription(target), &uncommitted))
 	{
-		if (uncommitted)
+		if (uncommitted && !uncommitted_ok)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("cannot consume subscription \"%s\" in the transaction that created it",
 						   target->subscription),
@@ -38,7 +37,8 @@ check_exists(const PulsarTarget *target)
 							 target->subscription, false);
 	pulsar_log_await_topic(topic, ACTION);
 	ignored = pulsar_ranges_create();
-	if (!pulsar_log_acknowledged(topic, pulsar_partition_at(topic->partitions, 0), &ignored))
+	if (pulsar_log_acknowledged(topic, pulsar_partition_at(topic->partitions, 0), &ignored) !=
+		PULSAR_KNOWN)
 		pulsar_no_subscription(target->topic.full, target->subscription);
 	pulsar_log_close(topic->log);
 }
@@ -52,31 +52,29 @@ pulsar_attend(const PulsarTarget *target)
 	/* An unlocked read, since being wrong costs only a check. */
 	if (subscription == NULL || !subscription->attached)
 	{
-		check_exists(target);
+		check_exists(target, false);
 		subscription = pulsar_subscription_find(name, true);
 	}
-	return (PulsarAttendance){target, subscription, 0, GetCurrentTimestamp()};
+	return (PulsarAttendance){target, {subscription}, GetCurrentTimestamp()};
 }
 
 void
 pulsar_request_sync(PulsarAttendance *attendance)
 {
-	PulsarSubscription *subscription = attendance->subscription;
+	PulsarSubscription *subscription = attendance->source.subscription;
 
 	attendance->since = GetCurrentTimestamp();
 	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 	subscription->used_at = attendance->since;
-	attendance->request = ++subscription->sync_requested;
+	attendance->source.request = ++subscription->sync_requested;
 	LWLockRelease(&subscription->lock);
 	pulsar_wake_worker();
 }
 
 bool
-pulsar_feeder_lost(const PulsarAttendance *attendance, bool answered, bool hasty,
-				   PulsarError *reason)
+pulsar_feeder_lost(const PulsarAttendance *attendance, bool hasty, PulsarError *reason)
 {
-	PulsarSubscription *subscription = attendance->subscription;
-	TimestampTz now = GetCurrentTimestamp();
+	PulsarSubscription *subscription = attendance->source.subscription;
 	TimestampTz since = attendance->since;
 	bool fresh;
 
@@ -84,31 +82,28 @@ pulsar_feeder_lost(const PulsarAttendance *attendance, bool answered, bool hasty
 	LWLockAcquire(&subscription->lock, LW_SHARED);
 	if (pulsar_progress_stall(&subscription->progress))
 		*reason = subscription->progress.error;
-	since = Max(since, answered ? subscription->progress.failing_since : 0);
-	fresh = subscription->sync_failed >= attendance->request;
+	else
+		since = Max(since, subscription->fed_at);
+	fresh = subscription->sync_failed >= attendance->source.request;
 	LWLockRelease(&subscription->lock);
 
 	/* A lasting error from before we asked may have been mended since. */
 	if (reason->lasting && !fresh)
 		pulsar_clear_error(reason);
-	if (!pulsar_failed(reason) && answered)
-		return false;
 	if (!pulsar_failed(reason) && pulsar_worker_stall(reason))
 		reason->lasting = false; /* it may not be what holds us up */
 	else if (pulsar_failed(reason) && hasty)
 		return true;
-	if (reason->sqlstate == ERRCODE_OBJECT_IN_USE)
-		return TimestampDifferenceExceeds(since, now, BUSY_PATIENCE_MS);
-	return now >= pulsar_patience(attendance->target->server, since, reason);
+	return GetCurrentTimestamp() >= pulsar_patience(attendance->target->server, since, reason);
 }
 
 void
-pulsar_await_change(const PulsarAttendance *attendance, TimestampTz deadline)
+pulsar_await_change(ConditionVariable *changed, TimestampTz deadline)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz pulse = TimestampTzPlusMilliseconds(now, PULSAR_WAITER_PULSE_MS);
 
-	if (ConditionVariableTimedSleep(&attendance->subscription->changed,
+	if (ConditionVariableTimedSleep(changed,
 									TimestampDifferenceMilliseconds(now, Min(deadline, pulse)),
 									PG_WAIT_EXTENSION) &&
 		!pulsar_worker_running())
@@ -119,36 +114,81 @@ void
 pulsar_cannot_consume(const PulsarTarget *target, const PulsarError *reason)
 {
 	if (reason->sqlstate == ERRCODE_OBJECT_IN_USE)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("subscription \"%s\" of topic \"%s\" is held by another consumer",
-					   target->subscription, target->topic.full),
-				errdetail("An exclusive subscription has one at a time."));
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+			errmsg("subscription \"%s\" of topic \"%s\" is held by another consumer",
+				   target->subscription, target->topic.full),
+			errdetail(
+				"An exclusive subscription has one at a time, and the consumers of any must agree on its type."));
 	pulsar_give_up(reason, ACTION, target->topic.full);
+}
+
+/* By then the feeder has seen enough of the log to know whether our cursor is about it. */
+static bool
+partition_ready(const PulsarSource *source, int number)
+{
+	PulsarSubscription *subscription = source->subscription;
+	const PulsarPartition *partition;
+	bool ready;
+
+	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	subscription->used_at = GetCurrentTimestamp();
+	partition = pulsar_subscription_numbered(subscription, number);
+	ready = pulsar_subscription_current(subscription) && subscription->ready && partition &&
+			(partition->synced != 0 || partition->window.head != InvalidDsaPointer);
+	LWLockRelease(&subscription->lock);
+	return ready;
 }
 
 void
 pulsar_await_partition(PulsarAttendance *attendance, int partition)
 {
-	PulsarSubscription *subscription = attendance->subscription;
+	PulsarSource *source = &attendance->source;
 	PulsarError reason;
 
-	for (attendance->request = 0;;)
+	/* This waits for a seek, or refuses if it is our own. */
+	pulsar_lease_lock(source->subscription);
+	pulsar_lease_unlock(source->subscription, false);
+
+	for (source->request = 0; !partition_ready(source, partition);)
 	{
-		bool ready;
-
-		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
-		subscription->used_at = GetCurrentTimestamp();
-		ready = subscription->ready && pulsar_subscription_numbered(subscription, partition);
-		subscription->describe_requests += !ready && attendance->request == 0;
-		LWLockRelease(&subscription->lock);
-		if (ready)
-			break;
-
-		if (attendance->request == 0)
+		if (source->request == 0)
 			pulsar_request_sync(attendance);
-		else if (pulsar_feeder_lost(attendance, false, false, &reason))
+		else if (pulsar_feeder_lost(attendance, false, &reason))
 			pulsar_cannot_consume(attendance->target, &reason);
-		pulsar_await_change(attendance, PULSAR_NEVER);
+		pulsar_await_change(&source->subscription->changed, PULSAR_NEVER);
+	}
+	ConditionVariableCancelSleep();
+}
+
+static bool
+is_served(PulsarSubscription *subscription)
+{
+	bool served;
+
+	LWLockAcquire(&subscription->lock, LW_SHARED);
+	served = subscription->served;
+	LWLockRelease(&subscription->lock);
+	return served;
+}
+
+/* A worker that dies stops serving as it goes, so only one that is stuck can keep us waiting. */
+void
+pulsar_suspend(const PulsarTarget *target)
+{
+	PulsarSubscription *subscription;
+	TimestampTz deadline;
+
+	check_exists(target, true);
+	subscription = pulsar_subscription_find(pulsar_target_subscription(target), true);
+	pulsar_lease_suspend(subscription);
+	deadline = pulsar_patience(target->server, GetCurrentTimestamp(), NULL);
+	pulsar_wake_worker();
+	while (is_served(subscription))
+	{
+		if (GetCurrentTimestamp() >= deadline)
+			pulsar_give_up(NULL, "detach from subscription", target->subscription);
+		pulsar_await_change(&subscription->changed, deadline);
 	}
 	ConditionVariableCancelSleep();
 }

@@ -6,14 +6,14 @@
 #define PULSAR_ATTACH_H
 
 #include "api/target.h"
-#include "queue/subscription.h"
+#include "log/log.h"
+#include "queue/take.h"
 
 /* A wait for the feeder. */
 typedef struct PulsarAttendance
 {
 	const PulsarTarget *target;
-	PulsarSubscription *subscription;
-	uint64 request;	   /* our latest, to catch up; 0 if none */
+	PulsarSource source;
 	TimestampTz since; /* of the last progress */
 } PulsarAttendance;
 
@@ -23,20 +23,20 @@ extern PulsarAttendance pulsar_attend(const PulsarTarget *target);
 /* Asks the feeder to attach, and to catch up with the log. */
 extern void pulsar_request_sync(PulsarAttendance *attendance);
 
-/*
- * Whether to stop waiting for the feeder: if so, "reason" is set or cleared.  With "hasty", any
- * failure is enough.  With "answered", only a failure that has lasted.
- */
-extern bool pulsar_feeder_lost(const PulsarAttendance *attendance, bool answered, bool hasty,
-							   PulsarError *reason);
+/* Whether to stop waiting for the feeder: if so, "reason" is set or cleared.  With "hasty", any
+ * failure is enough. */
+extern bool pulsar_feeder_lost(const PulsarAttendance *attendance, bool hasty, PulsarError *reason);
 
-/* Sleeps until the subscription changes, "deadline" passes, or a pulse is due. */
-extern void pulsar_await_change(const PulsarAttendance *attendance, TimestampTz deadline);
+/* Sleeps until "changed" is signalled, "deadline" passes, or a pulse is due. */
+extern void pulsar_await_change(ConditionVariable *changed, TimestampTz deadline);
 
 pg_noreturn extern void pulsar_cannot_consume(const PulsarTarget *target,
 											  const PulsarError *reason);
 
 /* Waits until messages of "partition" can be leased. */
 extern void pulsar_await_partition(PulsarAttendance *attendance, int partition);
+
+/* Waits for the holders and the feeder, and keeps them away until the transaction ends. */
+extern void pulsar_suspend(const PulsarTarget *target);
 
 #endif

@@ -14,7 +14,8 @@
 #include "api/compose.h"
 #include "api/definition.h"
 
-const char *const pulsar_table_options[] = {"topic", "subscription", "format", "key", NULL};
+const char *const pulsar_table_options[] = {"topic", "subscription",   "format",
+											"key",	 "read_compacted", NULL};
 const char *const pulsar_column_options[] = {"field", "metadata", NULL};
 
 static const char *const format_names[] = {
@@ -66,7 +67,7 @@ format_named(const char *name)
 }
 
 /* The underscore is optional, which matters only in the option. */
-static PulsarSource
+static PulsarColumnSource
 metadata_named(const char *name)
 {
 	const char *names[lengthof(metadata) + 1] = {0};
@@ -75,7 +76,7 @@ metadata_named(const char *name)
 	{
 		names[i] = metadata[i].name;
 		if (strcmp(name, names[i]) == 0 || strcmp(name, names[i] + 1) == 0)
-			return (PulsarSource) i;
+			return (PulsarColumnSource) i;
 	}
 	pulsar_unknown_name(ERRCODE_FDW_INVALID_COLUMN_NAME, "metadata column", name, names);
 }
@@ -98,6 +99,7 @@ pulsar_parse_table_options(List *options, PulsarDefinition *definition)
 {
 	const char *format = option_value(options, "format");
 	const char *subscription = option_value(options, "subscription");
+	const char *compacted = option_value(options, "read_compacted");
 
 	definition->topic = option_value(options, "topic");
 	definition->subscription = subscription;
@@ -106,9 +108,17 @@ pulsar_parse_table_options(List *options, PulsarDefinition *definition)
 	if (definition->topic == NULL)
 		ereport(ERROR, errcode(ERRCODE_FDW_OPTION_NAME_NOT_FOUND),
 				errmsg("a foreign table of the wrapper \"pulsar\" needs the option \"topic\""));
-	(void) pulsar_check_topic(definition->topic, PULSAR_DEFAULT_NAMESPACE, subscription == NULL);
+	(void) pulsar_check_scopes(definition->topic, PULSAR_DEFAULT_NAMESPACE, subscription == NULL);
 	if (subscription)
 		pulsar_check_name("subscription", subscription, pulsar_check_subscription(subscription));
+
+	definition->read_compacted = false;
+	if (compacted && !parse_bool(compacted, &definition->read_compacted))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("option \"read_compacted\" must be true or false"));
+	if (definition->read_compacted && subscription)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a table with \"read_compacted\" cannot have a subscription"));
 }
 
 void
@@ -196,11 +206,33 @@ pulsar_definition(Relation table)
 	return definition;
 }
 
-PulsarTarget
-pulsar_definition_target(const PulsarDefinition *definition)
+PulsarDefinition *
+pulsar_message_definition(TupleDesc desc)
 {
-	return pulsar_resolve(definition->server, definition->topic, definition->subscription,
-						  definition->subscription == NULL, definition->owner);
+	PulsarDefinition *definition = palloc0(sizeof(PulsarDefinition));
+
+	definition->desc = desc;
+	for (int i = 1; i < desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+		PulsarColumn *column = palloc(sizeof(PulsarColumn));
+
+		*column = (PulsarColumn){.attnum = attribute->attnum,
+								 .name = NameStr(attribute->attname),
+								 .binary = attribute->atttypid == BYTEAOID};
+		column->source = metadata_named(column->name);
+		check_type(column, attribute, metadata[column->source].type,
+				   metadata[column->source].or_bytea);
+		definition->columns = lappend(definition->columns, column);
+	}
+	return definition;
+}
+
+PulsarSelection
+pulsar_definition_selection(const PulsarDefinition *definition)
+{
+	return pulsar_select(definition->server, definition->topic, definition->subscription,
+						 definition->subscription == NULL, definition->owner);
 }
 
 PulsarField *

@@ -7,7 +7,7 @@
 
 #include "utils/relcache.h"
 
-#include "api/target.h"
+#include "api/selection.h"
 #include "format/format.h"
 
 typedef enum PulsarFormat
@@ -19,7 +19,7 @@ typedef enum PulsarFormat
 } PulsarFormat;
 
 /* What a column holds.  The metadata columns come first, in the order of their table. */
-typedef enum PulsarSource
+typedef enum PulsarColumnSource
 {
 	/* These can be written. */
 	PULSAR_KEY,
@@ -48,12 +48,12 @@ typedef enum PulsarSource
 	PULSAR_ERROR,
 
 	PULSAR_FIELD /* of the body */
-} PulsarSource;
+} PulsarColumnSource;
 
 typedef struct PulsarColumn
 {
 	AttrNumber attnum;
-	PulsarSource source;
+	PulsarColumnSource source;
 	const char *name;
 	const char *field; /* if that is its source */
 	bool binary;	   /* its type is bytea */
@@ -67,6 +67,7 @@ typedef struct PulsarDefinition
 	const char *topic;
 	const char *subscription;
 	PulsarFormat format;
+	bool read_compacted;
 	List *key;	   /* column numbers */
 	List *columns; /* of PulsarColumn; none that is dropped */
 } PulsarDefinition;
@@ -82,8 +83,11 @@ extern void pulsar_parse_column_options(List *options, PulsarColumn *column);
 /* Raises an error for a table that makes no sense.  It needs no server. */
 extern PulsarDefinition *pulsar_definition(Relation table);
 
+/* That of the type pulsar.message, less its receipt. */
+extern PulsarDefinition *pulsar_message_definition(TupleDesc desc);
+
 /* A foreign table works with its owner's rights, as a view does. */
-extern PulsarTarget pulsar_definition_target(const PulsarDefinition *definition);
+extern PulsarSelection pulsar_definition_selection(const PulsarDefinition *definition);
 
 /* The columns among "columns" that come from the body. */
 extern PulsarField *pulsar_body_fields(const List *columns, int *count);

@@ -16,6 +16,7 @@
 #include "utils/rel.h"
 
 #include "api/attach.h"
+#include "api/cause.h"
 #include "api/fdw.h"
 #include "queue/lease.h"
 
@@ -25,7 +26,8 @@
 /* Consecutive entries with the same number of messages, each of which has an ordinal. */
 typedef struct Run
 {
-	int64 ordinal; /* of the first message */
+	int64 ordinal;	   /* of the first message */
+	const char *topic; /* shared with the run before, if that has the same */
 	int64 ledger;
 	int64 entry;
 	int64 publish_time; /* the latest */
@@ -48,7 +50,8 @@ struct PulsarSightings
 
 typedef struct Deleter
 {
-	PulsarTarget target;
+	PulsarSelection selection;
+	PulsarTarget target; /* of the last row */
 	PulsarAttendance attendance;
 	PulsarSightings *sightings;
 	int ready_partition;
@@ -91,13 +94,18 @@ pulsar_sightings_for(EState *estate, Index relation)
 }
 
 static Run *
-run_for(PulsarSightings *sightings, int partition, const PulsarEntry *entry)
+run_for(PulsarSightings *sightings, const PulsarReceived *received)
 {
+	const PulsarEntry *entry = received->entry;
+	int partition = received->partition;
 	Run *run = &sightings->runs[Max(sightings->count - 1, 0)];
 	bool any = sightings->count > 0;
 	int64 ordinal = any ? run->ordinal + (int64) run->entries * run->messages : 0;
+	const char *topic = any && strcmp(run->topic, received->topic) == 0
+							? run->topic
+							: MemoryContextStrdup(sightings->estate->es_query_cxt, received->topic);
 
-	if (any && run->partition == partition && run->ledger == entry->ledger &&
+	if (any && run->topic == topic && run->partition == partition && run->ledger == entry->ledger &&
 		run->messages == entry->info.messages && entry->id >= run->entry &&
 		entry->id <= run->entry + run->entries && run->entries < PG_INT32_MAX)
 	{
@@ -113,7 +121,7 @@ run_for(PulsarSightings *sightings, int partition, const PulsarEntry *entry)
 		sightings->capacity *= 2;
 	}
 	run = &sightings->runs[sightings->count++];
-	*run = (Run){ordinal, entry->ledger, entry->id, 0, 1, entry->info.messages, partition};
+	*run = (Run){ordinal, topic, entry->ledger, entry->id, 0, 1, entry->info.messages, partition};
 	return run;
 }
 
@@ -121,7 +129,7 @@ void
 pulsar_sight(PulsarSightings *sightings, const PulsarReceived *received, ItemPointer id)
 {
 	const PulsarEntry *entry = received->entry;
-	Run *run = run_for(sightings, received->partition, entry);
+	Run *run = run_for(sightings, received);
 	int64 ordinal = run->ordinal + (entry->id - run->entry) * run->messages + received->index;
 
 	run->publish_time = Max(run->publish_time, entry->info.publish_time);
@@ -154,10 +162,7 @@ recall(const PulsarSightings *sightings, ItemPointer id, const Run **run)
 	*run = &sightings->runs[low];
 	entry = (*run)->entry + (ordinal - (*run)->ordinal) / (*run)->messages;
 	index = (int) ((ordinal - (*run)->ordinal) % (*run)->messages);
-	return (PulsarRange){
-		{(*run)->ledger, entry, index},
-		pulsar_message_position((*run)->ledger, entry, index + 1, (*run)->messages),
-		0};
+	return pulsar_message_range((*run)->ledger, entry, index, index + 1, (*run)->messages);
 }
 
 static char *
@@ -209,7 +214,7 @@ pulsar_begin_delete(ModifyTableState *parent, ResultRelInfo *target)
 	Deleter *deleter = palloc0(sizeof(Deleter));
 
 	pulsar_require_subscription(definition, table, "delete from");
-	deleter->target = pulsar_definition_target(definition);
+	deleter->selection = pulsar_definition_selection(definition);
 	deleter->sightings = pulsar_sightings_for(parent->ps.state, target->ri_RangeTableIndex);
 	deleter->sightings->streaming = IsA(source, ForeignScan);
 	deleter->id_column = ExecFindJunkAttributeInTlist(source->targetlist, "ctid");
@@ -221,14 +226,20 @@ pulsar_begin_delete(ModifyTableState *parent, ResultRelInfo *target)
 }
 
 static void
-prepare_partition(Deleter *deleter, int partition)
+prepare_partition(Deleter *deleter, const Run *run)
 {
-	if (deleter->attendance.subscription == NULL)
+	if (deleter->target.topic.full != run->topic)
+	{
+		deleter->target = (PulsarTarget){deleter->selection.server,
+										 {.full = (char *) run->topic, .partition = -1},
+										 deleter->selection.subscription};
 		deleter->attendance = pulsar_attend(&deleter->target);
-	else if (deleter->ready_partition == partition)
+	}
+	else if (deleter->ready_partition == run->partition)
 		return;
-	pulsar_await_partition(&deleter->attendance, partition);
-	deleter->ready_partition = partition;
+	pulsar_cause_watch();
+	pulsar_await_partition(&deleter->attendance, run->partition);
+	deleter->ready_partition = run->partition;
 }
 
 static TupleTableSlot *
@@ -240,8 +251,8 @@ delete_row(EState *estate, ResultRelInfo *target, TupleTableSlot *slot, TupleTab
 	Datum id = ExecGetJunkAttribute(plan_slot, deleter->id_column, &isnull);
 	PulsarRange message = recall(deleter->sightings, (ItemPointer) DatumGetPointer(id), &run);
 
-	prepare_partition(deleter, run->partition);
-	if (!pulsar_lease_claim(deleter->attendance.subscription, run->partition, message,
+	prepare_partition(deleter, run);
+	if (!pulsar_lease_claim(deleter->attendance.source.subscription, run->partition, message,
 							run->publish_time))
 		return NULL;
 

@@ -23,10 +23,10 @@
 typedef struct TableScan
 {
 	PulsarDefinition *definition;
-	PulsarTarget target;
+	PulsarSelection selection;
 	PulsarRowBuilder *builder;
 	PulsarSightings *sightings;
-	int walk_flags;
+	PulsarWalkOptions options;
 	PulsarWalk *walk; /* NULL until the first row is wanted */
 } TableScan;
 
@@ -75,7 +75,8 @@ begin_scan(ForeignScanState *node, int flags)
 
 	node->fdw_state = scan;
 	scan->definition = pulsar_definition(node->ss.ss_currentRelation);
-	scan->target = pulsar_definition_target(scan->definition);
+	scan->selection = pulsar_definition_selection(scan->definition);
+	scan->options.compacted = scan->definition->read_compacted;
 	if (flags & EXEC_FLAG_EXPLAIN_ONLY)
 		return;
 
@@ -87,13 +88,12 @@ begin_scan(ForeignScanState *node, int flags)
 			!list_member_int(plan->fdw_private, InvalidAttrNumber))
 			continue;
 		columns = lappend(columns, column);
-		if (column->source == PULSAR_REDELIVERY_COUNT)
-			scan->walk_flags |= PULSAR_WALK_REDELIVERIES;
+		scan->options.redeliveries |= column->source == PULSAR_REDELIVERY_COUNT;
 	}
 	if (list_member_int(plan->fdw_private, SelfItemPointerAttributeNumber))
 		scan->sightings = pulsar_sightings_for(node->ss.ps.state, plan->scan.scanrelid);
-	scan->builder = pulsar_row_builder(scan->definition, columns, scan->target.topic.full,
-									   scan->sightings != NULL);
+	scan->builder = pulsar_row_builder(scan->definition, columns,
+									   scan->sightings ? PULSAR_IF_NEEDED : PULSAR_STRICT);
 }
 
 static TupleTableSlot *
@@ -107,7 +107,7 @@ next_row(ForeignScanState *node)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(node->ss.ps.state->es_query_cxt);
 
-		scan->walk = pulsar_walk_begin(&scan->target, scan->walk_flags);
+		scan->walk = pulsar_walk_begin(&scan->selection, scan->options);
 		MemoryContextSwitchTo(caller);
 	}
 	if ((received = pulsar_walk_next(scan->walk)) == NULL)
@@ -134,12 +134,11 @@ end_walk(ForeignScanState *node)
 static void
 explain_scan(ForeignScanState *node, ExplainState *explain)
 {
-	const PulsarTarget *target = &((TableScan *) node->fdw_state)->target;
+	const PulsarSelection *selection = &((TableScan *) node->fdw_state)->selection;
 
-	ExplainPropertyText("Topic", pulsar_partition_name(target->topic.full, target->topic.partition),
-						explain);
-	if (target->subscription)
-		ExplainPropertyText("Subscription", target->subscription, explain);
+	ExplainPropertyText("Topic", pulsar_selection_text(selection), explain);
+	if (selection->subscription)
+		ExplainPropertyText("Subscription", selection->subscription, explain);
 }
 
 void

@@ -3,8 +3,8 @@
  *	  Waiting for committed messages to leave the outbox, and pulsar.flush().
  *
  * Every row that committed before the call lies before the present end of WAL.  So we ask the
- *worker to look for new rows, and wait until it has looked and knows of no unsent row before that
- *point. When there is no worker to ask, we look at the table.
+ * worker to look for new rows, and wait until it has looked and knows of no unsent row before that
+ * point.  When there is no worker to ask, we look at the table.
  */
 #include "postgres.h"
 
@@ -15,6 +15,7 @@
 
 #include "api/flush.h"
 #include "log/wait.h"
+#include "store/pattern.h"
 #include "store/process.h"
 #include "store/topic.h"
 
@@ -26,7 +27,8 @@
 
 typedef struct Flush
 {
-	PulsarPlace place; /* with no topic, all of the server's */
+	PulsarPlace place;				  /* with no topic, all of the server's */
+	const PulsarSelection *selection; /* if not NULL, only its topics */
 	PulsarOutboxKey end;
 	uint64 request; /* 0 until we have asked */
 	bool on_standby;
@@ -38,10 +40,46 @@ typedef struct Flush
 } Flush;
 
 static bool
-matches(PulsarPlace place, const PulsarTopicState *state)
+is_selected(const PulsarSelection *selection, const char *topic)
 {
-	return (place.topic == NULL || strcmp(place.topic, state->topic) == 0) &&
-		   strcmp(place.server, state->server) == 0;
+	ListCell *cell;
+
+	foreach(cell, selection->scopes)
+	{
+		if (pulsar_scope_has(((PulsarTopicName *) lfirst(cell))->full, topic,
+							 selection->subscription))
+			return true;
+	}
+	return false;
+}
+
+static PulsarPlace
+place_of(const PulsarSelection *selection)
+{
+	bool single = list_length(selection->scopes) == 1 && !pulsar_selection_has_pattern(selection);
+
+	return (PulsarPlace){selection->server->name,
+						 single ? ((PulsarTopicName *) linitial(selection->scopes))->full : NULL};
+}
+
+/* The states of the topics that it is about.  Their names never change, so this needs no lock. */
+static List *
+states_of(PulsarPlace place, const PulsarSelection *selection)
+{
+	List *states = NIL;
+	dsa_pointer head;
+
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	head = pulsar_database->topics;
+	LWLockRelease(&pulsar_database->lock);
+	pulsar_foreach_shared(PulsarTopicState, state, head)
+	{
+		if (strcmp(place.server, state->server) == 0 &&
+			(place.topic ? strcmp(place.topic, state->topic) == 0
+						 : selection == NULL || is_selected(selection, state->topic)))
+			states = lappend(states, state);
+	}
+	return states;
 }
 
 bool
@@ -80,13 +118,21 @@ begin(PulsarPlace place)
 static bool
 worker_is_past(Flush *flush)
 {
+	List *states;
+	ListCell *cell;
 	bool past;
 
 	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
 	past = pulsar_database->outbox_answered >= flush->request;
-	pulsar_foreach_shared(PulsarTopicState, state, pulsar_database->topics)
+	LWLockRelease(&pulsar_database->lock);
+
+	states = states_of(flush->place, flush->selection);
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	foreach(cell, states)
 	{
-		if (!pulsar_outbox_before(state->unsent_from, flush->end) || !matches(flush->place, state))
+		PulsarTopicState *state = lfirst(cell);
+
+		if (!pulsar_outbox_before(state->unsent_from, flush->end))
 			continue;
 		past = false;
 		flush->progress_at = Max(flush->progress_at, state->progress.progress_at);
@@ -96,6 +142,7 @@ worker_is_past(Flush *flush)
 			flush->topic = state->topic; /* which never changes */
 	}
 	LWLockRelease(&pulsar_database->lock);
+	list_free(states);
 	return past;
 }
 
@@ -151,12 +198,13 @@ await(Flush *flush, TimestampTz deadline, const PulsarServer *server)
 }
 
 bool
-pulsar_await_shipping(const PulsarTarget *target, PulsarError *reason)
+pulsar_await_shipping(const PulsarSelection *selection, PulsarError *reason)
 {
-	Flush flush = begin(pulsar_target_place(target));
+	Flush flush = begin(place_of(selection));
 
+	flush.selection = selection;
 	if (await(&flush, TimestampTzPlusMilliseconds(flush.progress_at, STANDBY_PATIENCE_MS),
-			  flush.on_standby ? NULL : target->server))
+			  flush.on_standby ? NULL : selection->server))
 		return true;
 	if (flush.on_standby)
 		pulsar_refuse(&flush.reason, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -166,16 +214,15 @@ pulsar_await_shipping(const PulsarTarget *target, PulsarError *reason)
 }
 
 int64
-pulsar_shipped_count(const PulsarTarget *target)
+pulsar_shipped_count(const PulsarSelection *selection)
 {
+	List *states = states_of(place_of(selection), selection);
 	int64 count = 0;
+	ListCell *cell;
 
 	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
-	pulsar_foreach_shared(PulsarTopicState, state, pulsar_database->topics)
-	{
-		if (matches(pulsar_target_place(target), state))
-			count = state->progress.total_messages;
-	}
+	foreach(cell, states)
+		count += ((PulsarTopicState *) lfirst(cell))->progress.total_messages;
 	LWLockRelease(&pulsar_database->lock);
 	return count;
 }

@@ -5,18 +5,18 @@
 #ifndef PULSAR_FLUSH_H
 #define PULSAR_FLUSH_H
 
-#include "api/target.h"
+#include "api/selection.h"
 #include "wire/error.h"
 
 /*
- * For a read: waits until what was committed to the topic before the call is stored.  Gives up when
- * the server's patience runs out with no progress, and then returns false, with the reason if there
- * is one.  A lasting reason means that waiting longer would not help.
+ * For a read: waits until what was committed to its topics before the call is stored.  Gives up
+ * when the server's patience runs out with no progress, and then returns false, with the reason if
+ * there is one.  A lasting reason means that waiting longer would not help.
  */
-extern bool pulsar_await_shipping(const PulsarTarget *target, PulsarError *reason);
+extern bool pulsar_await_shipping(const PulsarSelection *selection, PulsarError *reason);
 
-/* How many messages have been shipped to the topic. */
-extern int64 pulsar_shipped_count(const PulsarTarget *target);
+/* How many messages have been shipped to them. */
+extern int64 pulsar_shipped_count(const PulsarSelection *selection);
 
 /* Sets "error" and returns true if something holds up the worker as a whole. */
 extern bool pulsar_worker_stall(PulsarError *error);

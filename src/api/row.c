@@ -14,7 +14,7 @@
 struct PulsarRowBuilder
 {
 	TupleDesc desc;
-	const char *topic;
+	PulsarRigor rigor;
 	List *metadata; /* of PulsarColumn */
 	PulsarRowDecoder *body;
 	AttrNumber first_field;
@@ -23,9 +23,11 @@ struct PulsarRowBuilder
 };
 
 void
-pulsar_received_open(PulsarReceived *received, int partition, const PulsarEntry *entry)
+pulsar_received_open(PulsarReceived *received, const char *topic, int partition,
+					 const PulsarEntry *entry)
 {
-	*received = (PulsarReceived){.partition = partition, .entry = entry, .index = -1};
+	*received =
+		(PulsarReceived){.topic = topic, .partition = partition, .entry = entry, .index = -1};
 	received->problem = pulsar_entry_open(&received->reader, entry->data);
 }
 
@@ -43,8 +45,7 @@ pulsar_received_next(PulsarReceived *received)
 }
 
 PulsarRowBuilder *
-pulsar_row_builder(const PulsarDefinition *definition, List *columns, const char *topic,
-				   bool lenient)
+pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigor rigor)
 {
 	PulsarRowBuilder *builder = palloc0(sizeof(PulsarRowBuilder));
 	int nfields;
@@ -52,11 +53,11 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, const char
 	ListCell *cell;
 
 	builder->desc = definition->desc;
-	builder->topic = topic;
+	builder->rigor = rigor;
 	builder->body = nfields > 0 ? pulsar_row_decoder(definition->desc, fields, nfields) : NULL;
 	if (nfields > 0)
 		builder->first_field = fields[0].attnum;
-	builder->needs_content = nfields > 0 || !lenient;
+	builder->needs_content = nfields > 0 || rigor == PULSAR_STRICT;
 	foreach(cell, columns)
 	{
 		PulsarColumn *column = lfirst(cell);
@@ -73,9 +74,10 @@ message_id(const PulsarReceived *received)
 {
 	const Pulsar__Metadata *metadata = received->reader.metadata;
 
-	return psprintf("%lld:%lld:%d:%d", (long long) received->entry->ledger,
-					(long long) received->entry->id, received->partition,
-					metadata && metadata->has_batch_size ? received->index : -1);
+	return pulsar_id_text(
+		(PulsarMessageId){received->partition,
+						  {received->entry->ledger, received->entry->id,
+						   metadata && metadata->has_batch_size ? received->index : -1}});
 }
 
 /* The three numbers side by side, each with room for any value. */
@@ -176,8 +178,7 @@ schema_version(const Pulsar__Metadata *metadata, bool *isnull)
 }
 
 static Datum
-metadata_value(const PulsarRowBuilder *builder, const PulsarColumn *column,
-			   const PulsarReceived *received, bool *isnull)
+metadata_value(const PulsarColumn *column, const PulsarReceived *received, bool *isnull)
 {
 	const Pulsar__Metadata *metadata = received->reader.metadata;
 	const PulsarMessage *message = &received->message;
@@ -223,7 +224,7 @@ metadata_value(const PulsarRowBuilder *builder, const PulsarColumn *column,
 		case PULSAR_POSITION:
 			return position(received);
 		case PULSAR_TOPIC:
-			return CStringGetTextDatum(pulsar_partition_name(builder->topic, received->partition));
+			return CStringGetTextDatum(pulsar_partition_name(received->topic, received->partition));
 		case PULSAR_PARTITION:
 			return Int32GetDatum(received->partition);
 		case PULSAR_REDELIVERY_COUNT:
@@ -240,10 +241,9 @@ metadata_value(const PulsarRowBuilder *builder, const PulsarColumn *column,
 }
 
 pg_noreturn static void
-undecodable(const PulsarRowBuilder *builder, const PulsarReceived *received, int sqlstate,
-			const char *column, const char *cause)
+undecodable(const PulsarReceived *received, int sqlstate, const char *column, const char *cause)
 {
-	char *topic = pulsar_partition_name(builder->topic, received->partition);
+	char *topic = pulsar_partition_name(received->topic, received->partition);
 	char *detail = pstrdup(cause);
 
 	detail[0] = (char) pg_ascii_toupper(detail[0]);
@@ -276,7 +276,7 @@ locate_error(const PulsarRowBuilder *builder, const PulsarReceived *received)
 		column = NameStr(
 			TupleDescAttr(builder->desc, (attnum ? attnum : builder->first_field) - 1)->attname);
 	}
-	undecodable(builder, received, error->sqlerrcode, column, error->message);
+	undecodable(received, error->sqlerrcode, column, error->message);
 }
 
 static void
@@ -294,7 +294,60 @@ build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, 
 		int at = column->attnum - 1;
 
 		builder->column = column->name;
-		values[at] = metadata_value(builder, column, received, &nulls[at]);
+		values[at] = metadata_value(column, received, &nulls[at]);
+	}
+}
+
+/* Metadata is decoded by pure functions, so their errors can be caught with no subtransaction. */
+static Datum
+tolerant_value(const PulsarColumn *column, const PulsarReceived *received, bool *isnull,
+			   const char **problem)
+{
+	MemoryContext context = CurrentMemoryContext;
+	volatile Datum value = 0;
+
+	*isnull = true;
+	if (received->problem && column->source < PULSAR_MESSAGE_ID)
+		return 0;
+	PG_TRY();
+	{
+		value = metadata_value(column, received, isnull);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
+			PG_RE_THROW();
+		*problem = psprintf("could not decode \"%s\": %s", column->name, CopyErrorData()->message);
+		FlushErrorState();
+		*isnull = true;
+	}
+	PG_END_TRY();
+	return value;
+}
+
+static void
+build_tolerantly(const PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values,
+				 bool *nulls)
+{
+	const char *problem = NULL;
+	ListCell *cell;
+
+	foreach(cell, builder->metadata)
+	{
+		const PulsarColumn *column = lfirst(cell);
+
+		values[column->attnum - 1] =
+			tolerant_value(column, received, &nulls[column->attnum - 1], &problem);
+	}
+	foreach(cell, problem ? builder->metadata : NIL)
+	{
+		const PulsarColumn *column = lfirst(cell);
+
+		if (column->source != PULSAR_ERROR)
+			continue;
+		values[column->attnum - 1] = CStringGetTextDatum(problem);
+		nulls[column->attnum - 1] = false;
 	}
 }
 
@@ -304,8 +357,13 @@ pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received, Datu
 {
 	MemoryContext context = CurrentMemoryContext;
 
+	if (builder->rigor == PULSAR_TOLERANT)
+	{
+		build_tolerantly(builder, received, values, nulls);
+		return;
+	}
 	if (received->problem && builder->needs_content)
-		undecodable(builder, received, ERRCODE_DATA_EXCEPTION, NULL, received->problem);
+		undecodable(received, ERRCODE_DATA_EXCEPTION, NULL, received->problem);
 	if (builder->body == NULL && builder->metadata == NIL)
 		return;
 

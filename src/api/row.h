@@ -12,6 +12,7 @@
 /* A message, and where it was found. */
 typedef struct PulsarReceived
 {
+	const char *topic;
 	int partition;
 	const PulsarEntry *entry;
 	int index;
@@ -26,7 +27,8 @@ typedef struct PulsarReceived
 typedef struct PulsarRowBuilder PulsarRowBuilder;
 
 /* Stands before the first message of "entry".  Allocates in the current context. */
-extern void pulsar_received_open(PulsarReceived *received, int partition, const PulsarEntry *entry);
+extern void pulsar_received_open(PulsarReceived *received, const char *topic, int partition,
+								 const PulsarEntry *entry);
 
 /* Moves to the next message of the entry; false after the last.  It may be only a placeholder. */
 extern bool pulsar_received_next(PulsarReceived *received);
@@ -36,18 +38,21 @@ pulsar_received_range(const PulsarReceived *received)
 {
 	const PulsarEntry *entry = received->entry;
 
-	return (PulsarRange){{entry->ledger, entry->id, received->index},
-						 pulsar_message_position(entry->ledger, entry->id, received->index + 1,
-												 entry->info.messages),
-						 0};
+	return pulsar_message_range(entry->ledger, entry->id, received->index, received->index + 1,
+								entry->info.messages);
 }
 
-/*
- * Compiles the building of "columns", a list of PulsarColumn.  An entry that cannot be read is an
- * error even if no column needs it, unless "lenient": that is how DELETE can get rid of one.
- */
+/* What becomes of a message that cannot be decoded. */
+typedef enum PulsarRigor
+{
+	PULSAR_STRICT,	  /* an error; and if its entry cannot be read, even if no column needs it */
+	PULSAR_IF_NEEDED, /* an error only if a column needs it, so that DELETE can get rid of it */
+	PULSAR_TOLERANT	  /* NULL in those columns, and the reason in _error */
+} PulsarRigor;
+
+/* Compiles the building of "columns", a list of PulsarColumn. */
 extern PulsarRowBuilder *pulsar_row_builder(const PulsarDefinition *definition, List *columns,
-											const char *topic, bool lenient);
+											PulsarRigor rigor);
 
 /* Sets those columns, allocating in the current context.  Errors name the message and column. */
 extern void pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received,

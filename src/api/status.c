@@ -1,7 +1,6 @@
 /*
  * status.c
- *	  What the view pulsar.status needs from shared memory and the log.  None of it uses the
- *network.
+ *	  What the view pulsar.status needs from shared memory and the log, with no use of the network.
  */
 #include "postgres.h"
 
@@ -11,7 +10,7 @@
 #include "utils/builtins.h"
 
 #include "api/flush.h"
-#include "api/walk.h"
+#include "api/leg.h"
 #include "log/wait.h"
 #include "queue/window.h"
 #include "store/process.h"
@@ -123,7 +122,11 @@ subscription_row(PulsarSubscription *subscription)
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
 	row = begin_row("subscription", &subscription->progress);
-	set(&row, OUT_LEASED, Int64GetDatum(subscription->leased));
+	set(&row, OUT_LEASED,
+		Int64GetDatum(subscription->leased + pulsar_subscription_receipts(subscription)));
+	if (subscription->throttled)
+		set_text(&row, OUT_WARNING,
+				 "the broker sends no more until some messages are acknowledged");
 	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 	{
 		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
@@ -191,7 +194,7 @@ pulsar_embedded_backlog(PG_FUNCTION_ARGS)
 	{
 		int partition = pulsar_partition_at(topic->partitions, i);
 
-		backlog += pulsar_log_count(topic, partition, pulsar_consumed(&target, partition));
+		backlog += pulsar_log_count(topic, partition, pulsar_consumed(&target, partition).done);
 	}
 	pulsar_log_close(topic->log);
 	PG_RETURN_INT64(backlog);

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -30,7 +32,9 @@ pulsar_check_name(const char *kind, const char *name, const char *problem)
 {
 	if (problem)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("invalid %s name \"%.*s\": %s", kind, shown_length(name), name, problem));
+				errmsg("invalid %s%s \"%.*s\": %s", kind,
+					   strcmp(kind, "pattern") == 0 ? "" : " name", shown_length(name), name,
+					   problem));
 }
 
 PulsarTopicName
@@ -116,8 +120,24 @@ pulsar_required_text(FunctionCallInfo fcinfo, int number, const char *name)
 	return TextDatumGetCString(PG_GETARG_DATUM(number));
 }
 
-TimestampTz
-pulsar_deadline_argument(FunctionCallInfo fcinfo, int number, const char *name)
+static void
+check_sign(bool negative, const char *name)
+{
+	if (negative)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"%s\" cannot be negative", name));
+}
+
+int64
+pulsar_count_argument(FunctionCallInfo fcinfo, int number, const char *name)
+{
+	pulsar_require_argument(fcinfo, number, name);
+	check_sign(PG_GETARG_INT64(number) < 0, name);
+	return PG_GETARG_INT64(number);
+}
+
+int64
+pulsar_microseconds_argument(FunctionCallInfo fcinfo, int number, const char *name)
 {
 	const Interval *interval;
 	double seconds;
@@ -126,8 +146,62 @@ pulsar_deadline_argument(FunctionCallInfo fcinfo, int number, const char *name)
 	interval = PG_GETARG_INTERVAL_P(number);
 	seconds = (double) interval->time / USECS_PER_SEC +
 			  ((double) interval->month * DAYS_PER_MONTH + interval->day) * SECS_PER_DAY;
-	if (seconds < 0)
+	check_sign(seconds < 0, name);
+	return (int64) rint(Min(seconds, MAX_WAIT_SECONDS) * USECS_PER_SEC);
+}
+
+TimestampTz
+pulsar_deadline_argument(FunctionCallInfo fcinfo, int number, const char *name)
+{
+	return GetCurrentTimestamp() + pulsar_microseconds_argument(fcinfo, number, name);
+}
+
+int64
+pulsar_lease_argument(FunctionCallInfo fcinfo, int number)
+{
+	int64 microseconds = pulsar_microseconds_argument(fcinfo, number, "lease");
+
+	if (microseconds == 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("argument \"%s\" cannot be negative", name));
-	return GetCurrentTimestamp() + (int64) (Min(seconds, MAX_WAIT_SECONDS) * USECS_PER_SEC);
+				errmsg("argument \"lease\" cannot be zero"));
+	return (microseconds + 999) / 1000;
+}
+
+void
+pulsar_check_partition(const PulsarTarget *target, int partitions)
+{
+	if (target->topic.partition >= partitions)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("topic \"%s\" has no partition %d", target->topic.full,
+					   target->topic.partition));
+}
+
+PulsarMessageId
+pulsar_check_id(const char *text)
+{
+	PulsarMessageId id;
+
+	if (!pulsar_parse_id(text, &id))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid message id \"%.*s\"", shown_length(text), text),
+				errhint("An id is written ledger:entry:partition:batch."));
+	return id;
+}
+
+void
+pulsar_check_id_fits(const PulsarTarget *target, int partitions, PulsarMessageId id)
+{
+	int partition =
+		target->topic.partition >= 0 ? target->topic.partition : pulsar_partition_at(partitions, 0);
+
+	if (target->topic.partition < 0 && partitions > 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a message id needs a single partition, and topic \"%s\" has %d",
+					   target->topic.full, partitions),
+				errhint("Name the partition, as in \"%s\".",
+						pulsar_partition_name(target->topic.local, Max(id.partition, 0))));
+	if (id.partition >= 0 && id.partition != partition)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("message id %s is not of topic \"%s\"", pulsar_id_text(id),
+					   pulsar_partition_name(target->topic.full, partition)));
 }

@@ -9,6 +9,7 @@
 
 #include "compat.h"
 #include "store/cursor.h"
+#include "wire/id.h"
 #include "wire/name.h"
 #include "wire/server.h"
 
@@ -43,8 +44,22 @@ extern char *pulsar_optional_text(FunctionCallInfo fcinfo, int number);
 extern char *pulsar_required_text(FunctionCallInfo fcinfo, int number, const char *name);
 extern void pulsar_require_argument(FunctionCallInfo fcinfo, int number, const char *name);
 
-/* When an interval argument, which must not be negative, will have passed. */
+/* These refuse a null or negative argument.  The last says when the interval will have passed. */
+extern int64 pulsar_count_argument(FunctionCallInfo fcinfo, int number, const char *name);
+extern int64 pulsar_microseconds_argument(FunctionCallInfo fcinfo, int number, const char *name);
 extern TimestampTz pulsar_deadline_argument(FunctionCallInfo fcinfo, int number, const char *name);
+
+/* The length of a lease, in milliseconds. */
+extern int64 pulsar_lease_argument(FunctionCallInfo fcinfo, int number);
+
+/* Raises an error if the target names a partition that a topic with "partitions" lacks. */
+extern void pulsar_check_partition(const PulsarTarget *target, int partitions);
+
+/* Raises an error for text that is no message id. */
+extern PulsarMessageId pulsar_check_id(const char *text);
+
+/* Raises an error unless the target, of a topic with "partitions", is the one partition of "id". */
+extern void pulsar_check_id_fits(const PulsarTarget *target, int partitions, PulsarMessageId id);
 
 static inline PulsarPlace
 pulsar_target_place(const PulsarTarget *target)

@@ -1,43 +1,41 @@
 /*
  * walk.c
- *	  Reading a topic, or a subscription's backlog, one partition after another.
+ *	  Reading topics, or a subscription's backlog, one partition after another.
  *
- * The backend reads the log itself, so this needs no worker and works on a standby.  A backlog is
- * what a reader gives from the subscription's floor, less what is acknowledged above it.
+ * The backend reads the log itself, so this needs no worker and works on a standby.
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "api/flush.h"
-#include "api/walk.h"
+#include "api/leg.h"
 #include "log/wait.h"
 #include "queue/lease.h"
 #include "store/clock.h"
 
 #define ACTION "read topic"
 #define READ_AHEAD (2 * 1024 * 1024)
+#define FOLLOW_AHEAD (64 * 1024) /* for each partition */
 
 /* While entries are at hand, how many bytes may pass before we see to the connection. */
 #define POLL_EVERY (256 * 1024)
 
+#define STANDBY_POLL_MS 20 /* replay wakes no one */
+#define PATTERN_MS 1000	   /* until a new walk, for new topics */
+
 struct PulsarWalk
 {
 	MemoryContext context;
-	MemoryContext partition_context;
 	MemoryContext entry_context;
-	PulsarTarget target;
-	PulsarLogTopic *topic;
-	PulsarSubscription *redeliveries; /* where to look them up, if they are wanted */
-	int64 due_by;					  /* Unix ms */
-	int next_index;
-
-	int partition;
-	PulsarStream *stream;
-	PulsarRanges *gone;	  /* NULL for a topic */
-	PulsarPosition until; /* all from the last message to here is in "gone", or none is */
-	bool in_gone;
+	PulsarWalkOptions options;
+	PulsarLog *log;
+	bool pattern;
+	List *legs;
+	int at; /* the index of the present one */
+	bool following;
 	int64 unpolled;
 
 	PulsarEntry *entry;
@@ -45,46 +43,65 @@ struct PulsarWalk
 };
 
 static void
-await_outbox(const PulsarTarget *target)
+await_outbox(const PulsarSelection *selection)
 {
 	PulsarError reason;
 
-	if (pulsar_await_shipping(target, &reason))
+	if (pulsar_await_shipping(selection, &reason))
 		return;
 	if (!reason.lasting)
-		pulsar_give_up(&reason, ACTION, target->topic.full);
+		pulsar_give_up(&reason, ACTION, pulsar_selection_text(selection));
 	ereport(WARNING, errcode(reason.sqlstate),
-			errmsg("topic \"%s\" has committed messages that are not yet sent", target->topic.full),
+			errmsg("topic \"%s\" has committed messages that are not yet sent",
+				   pulsar_selection_text(selection)),
 			errdetail("They are left out, because %s.", pulsar_error_text(&reason)));
 }
 
+static void
+add_legs(PulsarWalk *walk, const PulsarTarget *target)
+{
+	PulsarLogTopic *topic =
+		pulsar_log_topic(walk->log, target->topic.full, target->subscription, false);
+	int only = target->topic.partition;
+
+	pulsar_log_await_topic(topic, ACTION);
+	pulsar_check_partition(target, topic->partitions);
+	if (walk->options.after)
+		pulsar_check_id_fits(target, topic->partitions, *walk->options.after);
+
+	for (int i = Max(only, 0);
+		 i < (only >= 0 ? only + 1 : pulsar_partition_count(topic->partitions)); i++)
+	{
+		PulsarLeg *leg = palloc(sizeof(PulsarLeg));
+
+		*leg =
+			(PulsarLeg){&walk->options, target, topic, pulsar_partition_at(topic->partitions, i)};
+		walk->legs = lappend(walk->legs, leg);
+	}
+}
+
 PulsarWalk *
-pulsar_walk_begin(const PulsarTarget *target, int flags)
+pulsar_walk_begin(const PulsarSelection *selection, PulsarWalkOptions options)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pulsar walk", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	PulsarWalk *walk = palloc0(sizeof(PulsarWalk));
+	List *targets;
+	ListCell *cell;
 
 	walk->context = context;
-	walk->partition_context =
-		AllocSetContextCreate(context, "pulsar partition", ALLOCSET_DEFAULT_SIZES);
 	walk->entry_context = AllocSetContextCreate(context, "pulsar entry", ALLOCSET_DEFAULT_SIZES);
-	walk->target = *target;
-	walk->due_by =
-		flags & PULSAR_WALK_DELAYED ? PG_INT64_MAX : pulsar_to_unix_ms(GetCurrentTimestamp());
-	if ((flags & PULSAR_WALK_REDELIVERIES) && target->subscription)
-		walk->redeliveries = pulsar_subscription_find(pulsar_target_subscription(target), false);
+	walk->options = options;
+	walk->pattern = pulsar_selection_has_pattern(selection);
+	if (options.after)
+		pulsar_require_one_topic(selection);
 
-	await_outbox(target);
-	walk->topic = pulsar_log_topic(pulsar_log_open(target->server), target->topic.full,
-								   target->subscription, false);
-	pulsar_log_await_topic(walk->topic, ACTION);
-	if (target->topic.partition >= walk->topic->partitions)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("topic \"%s\" has no partition %d", target->topic.full,
-					   target->topic.partition));
-	walk->next_index = Max(target->topic.partition, 0);
+	await_outbox(selection);
+	walk->log = pulsar_log_open(selection->server);
+	targets = pulsar_selection_targets(selection, walk->log);
+	foreach(cell, targets)
+		add_legs(walk, lfirst(cell));
 	MemoryContextSwitchTo(caller);
 	return walk;
 }
@@ -95,130 +112,142 @@ pulsar_walk_end(PulsarWalk *walk)
 	MemoryContextDelete(walk->context);
 }
 
-/* Shared memory comes first: reading the rows would make serializable consumers conflict. */
-PulsarRanges *
-pulsar_consumed(const PulsarTarget *target, int partition)
-{
-	PulsarSubscriptionName name = pulsar_target_subscription(target);
-	PulsarSubscription *subscription = pulsar_subscription_find(name, false);
-	PulsarRanges *consumed = pulsar_ranges_create();
-
-	if (subscription && pulsar_lease_gone(subscription, partition, &consumed))
-		return consumed;
-	return pulsar_cursor_read(name, partition, false).done;
-}
-
-static bool
-open_partition(PulsarWalk *walk)
-{
-	const PulsarTarget *target = &walk->target;
-	int partitions = walk->topic->partitions;
-	PulsarPosition start = PULSAR_FIRST_POSITION;
-	bool uncommitted;
-
-	if (walk->next_index >= pulsar_partition_count(partitions) ||
-		(target->topic.partition >= 0 && walk->next_index > target->topic.partition))
-		return false;
-	walk->partition = pulsar_partition_at(partitions, walk->next_index++);
-
-	MemoryContextReset(walk->partition_context);
-	MemoryContextSwitchTo(walk->partition_context);
-	if (target->subscription)
-	{
-		walk->gone = pulsar_consumed(target, walk->partition);
-		walk->until = PULSAR_FIRST_POSITION;
-		if (!pulsar_log_acknowledged(walk->topic, walk->partition, &walk->gone) &&
-			!pulsar_subscription_recorded(pulsar_target_subscription(target), &uncommitted))
-			pulsar_no_subscription(target->topic.full, target->subscription);
-		start = pulsar_ranges_floor(walk->gone);
-	}
-	walk->stream = pulsar_log_reader(walk->topic, walk->partition, start);
-	MemoryContextSwitchTo(walk->entry_context);
-	return true;
-}
-
 /* Asks for more before we run dry, so that the broker reads while we decode. */
 static void
-keep_flowing(PulsarWalk *walk, int bytes)
+keep_flowing(PulsarWalk *walk, PulsarStream *stream, int bytes)
 {
 	walk->unpolled += bytes;
 	if (walk->unpolled < (int64) POLL_EVERY)
 		return;
 	walk->unpolled = 0;
-	walk->stream->poll(walk->stream, READ_AHEAD);
-	pulsar_log_flush(walk->topic->log);
+	stream->poll(stream, READ_AHEAD);
+	pulsar_log_flush(walk->log);
 }
 
-static bool
-wanted(const PulsarWalk *walk, const PulsarEntry *entry)
+static PulsarEntry *
+read_leg(PulsarWalk *walk, PulsarLeg *leg)
 {
-	return walk->gone == NULL ||
-		   (entry->info.deliver_at <= walk->due_by &&
-			!pulsar_ranges_cover(walk->gone, pulsar_entry_start(entry->ledger, entry->id),
-								 pulsar_entry_end(entry->ledger, entry->id)));
+	PulsarEntry *entry;
+
+	if (walk->following)
+		return leg->stream->next(leg->stream);
+	if (leg->stream == NULL)
+	{
+		MemoryContextSwitchTo(walk->context);
+		pulsar_leg_open(leg);
+		MemoryContextSwitchTo(walk->entry_context);
+	}
+	if ((entry = pulsar_leg_read(leg, READ_AHEAD)) != NULL)
+		keep_flowing(walk, leg->stream, entry->data.size);
+	return entry;
 }
 
-/* The entry context is current. */
+/* Stands before the first message of the next entry that is wanted. */
 static bool
 next_entry(PulsarWalk *walk)
 {
+	MemoryContext caller = MemoryContextSwitchTo(walk->entry_context);
+
 	walk->received.entry = NULL;
-	for (;;)
+	while (walk->at < list_length(walk->legs) && walk->received.entry == NULL)
 	{
+		PulsarLeg *leg = list_nth(walk->legs, walk->at);
+
 		CHECK_FOR_INTERRUPTS();
 		if (walk->entry)
 			pfree(walk->entry);
 		walk->entry = NULL;
 		MemoryContextReset(walk->entry_context);
 
-		if (walk->stream == NULL && !open_partition(walk))
-			return false;
-		walk->entry = pulsar_log_read(walk->topic, walk->stream, READ_AHEAD);
-		if (walk->entry == NULL)
-		{
-			walk->stream->close(walk->stream);
-			walk->stream = NULL;
-			continue;
-		}
-		keep_flowing(walk, walk->entry->data.size);
-		if (wanted(walk, walk->entry))
-		{
-			pulsar_received_open(&walk->received, walk->partition, walk->entry);
-			return true;
-		}
+		if ((walk->entry = read_leg(walk, leg)) == NULL)
+			walk->at++;
+		else if (pulsar_leg_wants_entry(leg, walk->entry))
+			pulsar_received_open(&walk->received, leg->topic->name, leg->partition, walk->entry);
 	}
-}
-
-static bool
-is_gone(PulsarWalk *walk, PulsarPosition position)
-{
-	if (!pulsar_before(position, walk->until))
-		walk->in_gone = pulsar_ranges_at(walk->gone, position, &walk->until) != 0;
-	return walk->in_gone;
+	MemoryContextSwitchTo(caller);
+	return walk->received.entry != NULL;
 }
 
 const PulsarReceived *
 pulsar_walk_next(PulsarWalk *walk)
 {
 	PulsarReceived *received = &walk->received;
+	const PulsarLeg *leg;
+
+	do
+	{
+		while (!pulsar_received_next(received))
+		{
+			if (!next_entry(walk))
+				return NULL;
+		}
+		leg = list_nth(walk->legs, walk->at);
+	} while (!pulsar_leg_wants(leg, received));
+
+	if (walk->options.redeliveries && leg->subscription)
+		received->redeliveries =
+			pulsar_lease_look_up(
+				leg->subscription,
+				(PulsarMessageId){leg->partition, pulsar_received_range(received).start})
+				.redeliveries;
+	return received;
+}
+
+/* Polls every leg, and brings "deadline" forward to when a new walk is due. */
+static void
+poll_legs(PulsarWalk *walk, TimestampTz since, TimestampTz *deadline)
+{
+	ListCell *cell;
+
+	foreach(cell, walk->legs)
+	{
+		PulsarLeg *leg = lfirst(cell);
+		const PulsarError *error = &leg->stream->error;
+		TimestampTz due;
+
+		leg->stream->poll(leg->stream, FOLLOW_AHEAD);
+		if (!pulsar_failed(error))
+			leg->well_at = GetCurrentTimestamp();
+		else if (GetCurrentTimestamp() >=
+				 pulsar_patience(walk->log->server, Max(since, leg->well_at), error))
+			pulsar_give_up(error, ACTION, leg->topic->name);
+		if (leg->next_due != 0 && !walk->options.from_end &&
+			pulsar_from_unix_ms(leg->next_due, &due))
+			*deadline = Min(*deadline, due);
+	}
+}
+
+bool
+pulsar_walk_follow(PulsarWalk *walk, TimestampTz deadline)
+{
+	MemoryContext caller = MemoryContextSwitchTo(walk->context);
+	TimestampTz since = GetCurrentTimestamp();
+	List *logs = list_make1(walk->log);
+	ListCell *cell;
+
+	if (walk->pattern && !walk->options.from_end)
+		deadline = Min(deadline, TimestampTzPlusMilliseconds(since, PATTERN_MS));
+	foreach(cell, walk->following ? NIL : walk->legs)
+		pulsar_leg_follow(lfirst(cell));
+	walk->following = true;
 
 	for (;;)
 	{
-		if (!pulsar_received_next(received))
-		{
-			MemoryContext caller = MemoryContextSwitchTo(walk->entry_context);
-			bool more = next_entry(walk);
+		TimestampTz now;
 
-			MemoryContextSwitchTo(caller);
-			if (!more)
-				return NULL;
-		}
-		else if (!received->message.compacted_out &&
-				 (walk->gone == NULL || !is_gone(walk, pulsar_received_range(received).start)))
+		/* The signal sets our latch, which is how the embedded engine's appends wake us. */
+		ConditionVariablePrepareToSleep(&pulsar_database->shipped);
+		MemoryContextSwitchTo(walk->entry_context);
+		poll_legs(walk, since, &deadline);
+		walk->at = 0;
+		if (next_entry(walk) || (now = GetCurrentTimestamp()) >= deadline)
 			break;
+		pulsar_log_sleep(
+			logs, Min(deadline, TimestampTzPlusMilliseconds(now, RecoveryInProgress()
+																	 ? STANDBY_POLL_MS
+																	 : PULSAR_WAITER_PULSE_MS)));
 	}
-	if (walk->redeliveries)
-		received->redeliveries = pulsar_lease_redeliveries(walk->redeliveries, walk->partition,
-														   pulsar_received_range(received).start);
-	return received;
+	ConditionVariableCancelSleep();
+	MemoryContextSwitchTo(caller);
+	return walk->received.entry != NULL;
 }

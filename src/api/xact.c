@@ -13,11 +13,14 @@
 #include "utils/syscache.h"
 
 #include "api/buffer.h"
+#include "api/cause.h"
+#include "api/portal.h"
 #include "api/xact.h"
 #include "queue/lease.h"
 #include "store/process.h"
 
 static bool wake_worker;
+static bool revised;
 
 static bool
 installation_changed(void)
@@ -28,6 +31,13 @@ installation_changed(void)
 static void
 before_commit(bool preparing)
 {
+	pulsar_portals_pre_commit();
+
+	/* COMMIT PREPARED runs no callback, so the worker would not hear of the change. */
+	if (preparing && revised)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot PREPARE a transaction that has changed a subscription or its policies"));
 	if (!pulsar_buffer_in_use() && !pulsar_lease_any())
 	{
 		pulsar_buffer_write_through();
@@ -38,15 +48,18 @@ before_commit(bool preparing)
 	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(pulsar_database->installation)))
 	{
 		pulsar_buffer_discard();
-		pulsar_lease_abort(0);
-		wake_worker = false;
+		pulsar_lease_abort(0, NULL);
+		wake_worker = revised = false;
 		return;
 	}
 
 	/* A lease does not survive a restart, as a prepared transaction would. */
 	if (preparing && pulsar_lease_any())
+	{
+		pulsar_lease_abort(0, NULL);
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot PREPARE a transaction that has consumed messages"));
+	}
 
 	PushActiveSnapshot(GetTransactionSnapshot()); /* storing a large value needs one */
 	pulsar_buffer_write_through();
@@ -67,6 +80,8 @@ on_transaction(XactEvent event, void *arg)
 			return;
 		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:
+			if (revised)
+				pg_atomic_fetch_add_u64(&pulsar_database->revisions, 1);
 			if (wake_worker)
 				(void) pulsar_request_shipping();
 			pulsar_lease_commit();
@@ -74,11 +89,12 @@ on_transaction(XactEvent event, void *arg)
 		case XACT_EVENT_ABORT:
 		case XACT_EVENT_PARALLEL_ABORT:
 		case XACT_EVENT_PARALLEL_COMMIT:
-			pulsar_lease_abort(0);
+			pulsar_portals_abort(InvalidSubTransactionId);
+			pulsar_lease_abort(0, pulsar_cause());
 			break;
 	}
 	pulsar_buffer_discard();
-	wake_worker = false;
+	wake_worker = revised = false;
 }
 
 static void
@@ -94,7 +110,8 @@ on_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId pare
 	else if (event == SUBXACT_EVENT_ABORT_SUB)
 	{
 		pulsar_buffer_subabort(level);
-		pulsar_lease_abort(level);
+		pulsar_portals_abort(id);
+		pulsar_lease_abort(level, pulsar_cause());
 	}
 }
 
@@ -120,6 +137,12 @@ void
 pulsar_xact_wake_worker(void)
 {
 	wake_worker = true;
+}
+
+void
+pulsar_xact_revise(void)
+{
+	wake_worker = revised = true;
 }
 
 void

@@ -11,6 +11,9 @@ extern void pulsar_xact_join(void);
 /* Has the worker look at the tables once this transaction has committed. */
 extern void pulsar_xact_wake_worker(void);
 
+/* The same, and has it read the terms and replays of subscriptions again. */
+extern void pulsar_xact_revise(void);
+
 /* Raises an error on a standby or in a read-only transaction. */
 extern void pulsar_xact_require_writable(const char *command);
 

@@ -267,6 +267,8 @@ dispatch(PulsarConn *conn, Pulsar__Command *command, const PulsarFrame *frame)
 			return answer(conn, command->partitions_reply->request, command);
 		case PULSAR__COMMAND__TYPE__LOOKUP_REPLY:
 			return answer(conn, command->lookup_reply->request, command);
+		case PULSAR__COMMAND__TYPE__TOPICS_REPLY:
+			return answer(conn, command->topics_reply->request, command);
 		case PULSAR__COMMAND__TYPE__PRODUCER_REPLY:
 			return answer(conn, command->producer_reply->request, command);
 		case PULSAR__COMMAND__TYPE__LAST_ID_REPLY:
@@ -282,6 +284,9 @@ dispatch(PulsarConn *conn, Pulsar__Command *command, const PulsarFrame *frame)
 			break;
 		case PULSAR__COMMAND__TYPE__DELIVERY:
 			handle = command->delivery->handle;
+			break;
+		case PULSAR__COMMAND__TYPE__ACTIVITY:
+			handle = command->activity->handle;
 			break;
 		case PULSAR__COMMAND__TYPE__CLOSE_PRODUCER:
 			handle = command->close_producer->handle;

@@ -12,29 +12,47 @@
 #include "utils/memutils.h"
 
 #include "client/consumer.h"
+#include "wire/name.h"
 
-#define SUBSCRIPTION_EXCLUSIVE 0
 #define MAX_PERMITS 5000
+#define NON_PERSISTENT_PERMITS 100000
 #define IDS_PER_ACK 1000
 
 /* What an entry costs us beyond its bytes. */
 #define ENTRY_OVERHEAD 128
 
+static Pulsar__Id
+id_of(PulsarPosition position)
+{
+	Pulsar__Id id = PULSAR__ID__INIT;
+
+	id.ledger = position.ledger;
+	id.entry = position.ledger < 0 ? -1 : position.entry;
+	return id;
+}
+
 static void
 attach(PulsarHandle *handle)
 {
-	const PulsarConsumerOptions *options = &((PulsarConsumer *) handle)->options;
+	PulsarConsumer *consumer = (PulsarConsumer *) handle;
+	const PulsarConsumerOptions *options = &consumer->options;
 	Pulsar__Subscribe command = PULSAR__SUBSCRIBE__INIT;
+	Pulsar__KeySharing key_sharing = PULSAR__KEY_SHARING__INIT;
 	Pulsar__Id start = PULSAR__ID__INIT;
-	char name[64];
+	char *name = consumer->random_name;
 
-	snprintf(name, sizeof(name), "pg-%d-%016llx", MyProcPid,
-			 (unsigned long long) pg_prng_uint64(&pg_global_prng_state));
+	/* Under its old name, a reader could find its old cursor. */
+	if (!consumer->sought)
+		snprintf(name, sizeof(consumer->random_name), "pg-%d-%016llx", MyProcPid,
+				 (unsigned long long) pg_prng_uint64(&pg_global_prng_state));
+	consumer->sought = consumer->standing_by = false;
 	command.topic = handle->topic;
 	command.handle = handle->id;
-	command.type = SUBSCRIPTION_EXCLUSIVE;
-	command.consumer_name = name;
+	command.type = options->type;
+	command.consumer_name = options->name ? (char *) options->name : name;
 	command.subscription = options->subscription ? (char *) options->subscription : name;
+	command.key_sharing = options->type == PULSAR_KEY_SHARED ? &key_sharing : NULL;
+	PULSAR_SET(command, compacted, options->compacted);
 	PULSAR_SET(command, may_create, options->may_create_topic);
 
 	if (options->subscription)
@@ -42,8 +60,7 @@ attach(PulsarHandle *handle)
 	else
 	{
 		/* A start beyond the end falls back to the initial position, which is left at latest. */
-		start.ledger = options->start.ledger;
-		start.entry = options->start.ledger < 0 ? -1 : options->start.entry;
+		start = id_of(options->start);
 		command.start = &start;
 		PULSAR_SET(command, durable, false);
 	}
@@ -61,13 +78,20 @@ attached(PulsarHandle *handle, const Pulsar__Command *reply)
 }
 
 static void
-detached(PulsarHandle *handle)
+discard_entries(PulsarConsumer *consumer)
 {
-	PulsarConsumer *consumer = (PulsarConsumer *) handle;
 	PulsarEntry *entry;
 
 	while ((entry = pulsar_consumer_take(consumer)) != NULL)
 		pfree(entry);
+}
+
+static void
+detached(PulsarHandle *handle)
+{
+	PulsarConsumer *consumer = (PulsarConsumer *) handle;
+
+	discard_entries(consumer);
 	pulsar_request_reset(&consumer->last_id);
 	pulsar_request_reset(&consumer->stats);
 }
@@ -83,6 +107,18 @@ permits_spent(const PulsarEntry *entry)
 	return entry->unacknowledged_words > 0 ? count : entry->info.messages;
 }
 
+/* What we had goes to the new active consumer, and comes again if it leaves. */
+static void
+note_activity(PulsarConsumer *consumer, bool active)
+{
+	if (!active && !consumer->standing_by)
+	{
+		discard_entries(consumer);
+		consumer->attachments++;
+	}
+	consumer->standing_by = !active;
+}
+
 static void
 receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame *frame)
 {
@@ -91,8 +127,11 @@ receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame 
 	PulsarEntry *entry;
 	int cost;
 
+	if (command->type == PULSAR__COMMAND__TYPE__ACTIVITY)
+		note_activity(consumer, command->activity->active);
 	if (command->type != PULSAR__COMMAND__TYPE__DELIVERY)
 		return;
+	consumer->standing_by = false;
 
 	entry = pulsar_entry_copy(delivery->id->ledger, delivery->id->entry, frame->entry,
 							  delivery->unacknowledged, (int) delivery->n_unacknowledged);
@@ -121,18 +160,28 @@ pulsar_consumer_open(PulsarClient *client, const char *topic, const PulsarConsum
 }
 
 bool
-pulsar_consumer_poll(PulsarConsumer *consumer, int64 room)
+pulsar_consumer_poll(PulsarConsumer *consumer)
+{
+	return pulsar_handle_poll(&consumer->handle);
+}
+
+void
+pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages)
 {
 	Pulsar__Flow flow = PULSAR__FLOW__INIT;
 	int64 wanted = 1;
 
-	if (!pulsar_handle_poll(&consumer->handle))
-		return false;
-	if (room <= consumer->queued_bytes)
-		return true;
-
+	if (room <= consumer->queued_bytes || messages == 0)
+		return;
 	if (consumer->entry_size > 0)
 		wanted = Min((room - consumer->queued_bytes) / consumer->entry_size + 1, MAX_PERMITS);
+
+	/* A non-persistent topic drops what finds no permit, and has no backlog to flood us with. */
+	if (!pulsar_is_persistent(consumer->handle.topic))
+		wanted = NON_PERSISTENT_PERMITS;
+	if (messages > 0)
+		wanted = Min(wanted, messages);
+
 	if (consumer->permits <= wanted / 2)
 	{
 		flow.handle = consumer->handle.id;
@@ -141,7 +190,41 @@ pulsar_consumer_poll(PulsarConsumer *consumer, int64 room)
 						 PULSAR_NO_BYTES);
 		consumer->permits += flow.permits;
 	}
-	return true;
+}
+
+bool
+pulsar_consumer_seek(PulsarConsumer *consumer, PulsarSeek to)
+{
+	PulsarHandle *handle = &consumer->handle;
+	Pulsar__Seek seek = PULSAR__SEEK__INIT;
+	Pulsar__Id id = id_of(to.position);
+
+	if (pulsar_request_done(&consumer->seek))
+	{
+		consumer->sought = consumer->seek.reply != NULL;
+		if (consumer->sought)
+		{
+			pulsar_handle_restart(handle);
+			pulsar_clear_error(&handle->error);
+			handle->backoff = (PulsarBackoff){0};
+		}
+		else
+			pulsar_handle_fail(handle, &consumer->seek.error);
+		pulsar_request_reset(&consumer->seek);
+		return consumer->sought;
+	}
+
+	if (!pulsar_request_open(&consumer->seek) && pulsar_handle_poll(handle))
+	{
+		seek.handle = handle->id;
+		if (to.publish_time != 0)
+			PULSAR_SET(seek, publish_time, to.publish_time);
+		else
+			seek.id = &id;
+		pulsar_request_send(&consumer->seek, handle->conn, PULSAR__COMMAND__TYPE__SEEK, &seek,
+							&seek.request, PULSAR__COMMAND__TYPE__SUCCESS);
+	}
+	return false;
 }
 
 PulsarEntry *
@@ -166,17 +249,20 @@ pulsar_consumer_take(PulsarConsumer *consumer)
 	return entry;
 }
 
+/* A non-persistent topic has no last id.  Its answer shows only that what it sent has arrived. */
 static void
 ask_for_bounds(PulsarConsumer *consumer)
 {
 	PulsarHandle *handle = &consumer->handle;
 	Pulsar__LastId last_id = PULSAR__LAST_ID__INIT;
 	Pulsar__Stats stats = PULSAR__STATS__INIT;
+	bool persistent = pulsar_is_persistent(handle->topic);
 
 	last_id.handle = stats.handle = handle->id;
-	pulsar_request_send(&consumer->last_id, handle->conn, PULSAR__COMMAND__TYPE__LAST_ID, &last_id,
-						&last_id.request, PULSAR__COMMAND__TYPE__LAST_ID_REPLY);
-	if (consumer->options.subscription)
+	if (persistent)
+		pulsar_request_send(&consumer->last_id, handle->conn, PULSAR__COMMAND__TYPE__LAST_ID,
+							&last_id, &last_id.request, PULSAR__COMMAND__TYPE__LAST_ID_REPLY);
+	if (consumer->options.subscription || !persistent)
 		pulsar_request_send(&consumer->stats, handle->conn, PULSAR__COMMAND__TYPE__STATS, &stats,
 							&stats.request, PULSAR__COMMAND__TYPE__STATS_REPLY);
 }
@@ -193,7 +279,7 @@ position_after(const Pulsar__Id *id)
 bool
 pulsar_consumer_bounds(PulsarConsumer *consumer, PulsarBounds *bounds)
 {
-	const Pulsar__LastIdReply *reply;
+	const Pulsar__Command *last_id = consumer->last_id.reply;
 	const Pulsar__Command *stats = consumer->stats.reply;
 
 	if (pulsar_request_open(&consumer->last_id) || pulsar_request_open(&consumer->stats))
@@ -203,16 +289,20 @@ pulsar_consumer_bounds(PulsarConsumer *consumer, PulsarBounds *bounds)
 		pulsar_handle_fail(&consumer->handle, &consumer->last_id.error);
 		return false;
 	}
-	if (consumer->last_id.reply == NULL)
+	if (last_id == NULL && !pulsar_request_done(&consumer->stats))
 	{
 		ask_for_bounds(consumer);
 		return false;
 	}
 
-	reply = consumer->last_id.reply->last_id_reply;
-	bounds->floor = position_after(reply->mark);
-	bounds->end = reply->last->entry < 0 ? PULSAR_FIRST_POSITION : position_after(reply->last);
-	bounds->backlog = stats && stats->stats_reply->has_backlog ? stats->stats_reply->backlog : -1;
+	*bounds = (PulsarBounds){PULSAR_FIRST_POSITION, PULSAR_FIRST_POSITION, -1,
+							 stats && stats->stats_reply->throttled};
+	if (last_id)
+		bounds->floor = position_after(last_id->last_id_reply->mark);
+	if (last_id && last_id->last_id_reply->last->entry >= 0)
+		bounds->end = position_after(last_id->last_id_reply->last);
+	if (stats && stats->stats_reply->has_backlog)
+		bounds->backlog = stats->stats_reply->backlog;
 	pulsar_request_reset(&consumer->last_id);
 	pulsar_request_reset(&consumer->stats);
 	return true;
@@ -254,8 +344,25 @@ pulsar_consumer_ack_through(PulsarConsumer *consumer, int64 ledger, int64 entry)
 }
 
 void
+pulsar_consumer_ack_part(PulsarConsumer *consumer, const PulsarEntry *entry)
+{
+	Pulsar__Ack ack = PULSAR__ACK__INIT;
+	Pulsar__Id id = id_of(pulsar_entry_start(entry->ledger, entry->id));
+	Pulsar__Id *ids = &id;
+
+	id.unacknowledged = (int64 *) entry->unacknowledged;
+	id.n_unacknowledged = entry->unacknowledged_words;
+	PULSAR_SET(id, batch_size, entry->info.messages);
+	ack.handle = consumer->handle.id;
+	ack.n_ids = 1;
+	ack.ids = &ids;
+	pulsar_conn_send(consumer->handle.conn, PULSAR__COMMAND__TYPE__ACK, &ack, PULSAR_NO_BYTES);
+}
+
+void
 pulsar_consumer_close(PulsarConsumer *consumer)
 {
+	pulsar_request_reset(&consumer->seek);
 	pulsar_handle_close(&consumer->handle);
 	pfree(consumer);
 }

@@ -7,7 +7,7 @@
 
 #include "client/handle.h"
 #include "wire/entry.h"
-#include "wire/range.h"
+#include "wire/subscription.h"
 
 typedef struct PulsarConsumerOptions
 {
@@ -15,6 +15,9 @@ typedef struct PulsarConsumerOptions
 	PulsarPosition start;	  /* of a reader; the entry that it names is delivered */
 	bool from_latest;		  /* where a subscription starts, if this creates it */
 	bool may_create_topic;
+	bool compacted;
+	PulsarSubscriptionType type;
+	const char *name; /* of the consumer; NULL for a random one */
 } PulsarConsumerOptions;
 
 typedef struct PulsarConsumer
@@ -25,17 +28,32 @@ typedef struct PulsarConsumer
 	List *entries;				   /* received, oldest first */
 	int taken;					   /* how many of them have been taken */
 	int64 queued_bytes;
-	int64 permits;	/* the broker's balance, less what is on its way to us */
-	int entry_size; /* what to expect of the next one; 0 before the first */
+	int64 permits;	  /* the broker's balance, less what is on its way to us */
+	int entry_size;	  /* what to expect of the next one; 0 before the first */
+	bool standing_by; /* another is the active consumer of a failover subscription */
+	bool sought;	  /* the next attachment must find the cursor that was moved */
+	char random_name[48];
 	PulsarRequest last_id;
 	PulsarRequest stats;
+	PulsarRequest seek;
 } PulsarConsumer;
 
 extern PulsarConsumer *pulsar_consumer_open(PulsarClient *client, const char *topic,
 											const PulsarConsumerOptions *options);
 
-/* Says whether it is attached.  Asks for entries while fewer than "room" bytes are untaken. */
-extern bool pulsar_consumer_poll(PulsarConsumer *consumer, int64 room);
+/* Advances towards being attached, and says whether it is. */
+extern bool pulsar_consumer_poll(PulsarConsumer *consumer);
+
+/* While attached: asks for entries until about "room" bytes are untaken, or "messages" unless that
+ * is -1. */
+extern void pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages);
+
+/*
+ * Polled, in place of pulsar_consumer_poll(): moves the cursor to the start of an entry.  The
+ * broker then detaches all of its consumers.  A failure shows in the handle's error, and is
+ * retried.
+ */
+extern bool pulsar_consumer_seek(PulsarConsumer *consumer, PulsarSeek to);
 
 /* The next entry, or NULL.  Taking one makes it the caller's to pfree. */
 extern PulsarEntry *pulsar_consumer_peek(const PulsarConsumer *consumer);
@@ -50,6 +68,10 @@ extern bool pulsar_consumer_bounds(PulsarConsumer *consumer, PulsarBounds *bound
 /* Acknowledges entries "first" to "last" of a ledger; or everything up to an entry. */
 extern void pulsar_consumer_ack(PulsarConsumer *consumer, int64 ledger, int64 first, int64 last);
 extern void pulsar_consumer_ack_through(PulsarConsumer *consumer, int64 ledger, int64 entry);
+
+/* Acknowledges the messages of a batch whose bits are clear.  A broker may forget or ignore this.
+ */
+extern void pulsar_consumer_ack_part(PulsarConsumer *consumer, const PulsarEntry *entry);
 
 extern void pulsar_consumer_close(PulsarConsumer *consumer);
 

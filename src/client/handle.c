@@ -200,6 +200,7 @@ pulsar_handle_dispatch(PulsarConn *conn, int64 id, const Pulsar__Command *comman
 					  "the topic has migrated to another cluster");
 		pulsar_handle_fail(handle, &error);
 	}
-	else if (handle->state == PULSAR_HANDLE_ATTACHED)
+	else if (handle->state == PULSAR_HANDLE_ATTACHED ||
+			 command->type == PULSAR__COMMAND__TYPE__ACTIVITY) /* which may precede SUCCESS */
 		handle->kind->receive(handle, command, frame);
 }

@@ -1,76 +1,14 @@
 /*
  * broker.c
- *	  The engine whose topics are on a Pulsar cluster: its subscribers.
+ *	  The engine whose topics are on a Pulsar cluster: its table of functions, and those that wait.
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
+#include "mb/pg_wchar.h"
 
 #include "log/broker.h"
+#include "log/wait.h"
 #include "wire/name.h"
-
-typedef struct Subscriber
-{
-	PulsarStream base;
-	PulsarConsumer *consumer;
-} Subscriber;
-
-#define CONSUMER(stream) (((Subscriber *) (stream))->consumer)
-
-static void
-subscriber_poll(PulsarStream *stream, int64 room)
-{
-	PulsarConsumer *consumer = CONSUMER(stream);
-
-	stream->attached = pulsar_consumer_poll(consumer, room);
-	stream->attachments = consumer->attachments;
-	stream->error = consumer->handle.error;
-}
-
-static PulsarEntry *
-subscriber_next(PulsarStream *stream)
-{
-	return pulsar_consumer_take(CONSUMER(stream));
-}
-
-static void
-subscriber_close(PulsarStream *stream)
-{
-	pulsar_consumer_close(CONSUMER(stream));
-	pfree(stream);
-}
-
-static bool
-subscriber_bounds(PulsarStream *stream, PulsarBounds *bounds)
-{
-	bool known = pulsar_consumer_bounds(CONSUMER(stream), bounds);
-
-	stream->attached = CONSUMER(stream)->handle.state == PULSAR_HANDLE_ATTACHED;
-	return known;
-}
-
-static void
-subscriber_acknowledge(PulsarStream *stream, PulsarRange range)
-{
-	if (range.start.ledger == range.end.ledger)
-		pulsar_consumer_ack(CONSUMER(stream), range.end.ledger, range.start.entry,
-							range.end.entry - 1);
-	else if (range.end.entry > 0)
-		pulsar_consumer_ack_through(CONSUMER(stream), range.end.ledger, range.end.entry - 1);
-}
-
-/* A broker stores its cursors within a second, and we filter what it forgets. */
-static void
-subscriber_checkpoint(PulsarStream *stream)
-{
-}
-
-static void
-subscriber_restart(PulsarStream *stream)
-{
-	pulsar_handle_restart(&CONSUMER(stream)->handle);
-	stream->attached = false;
-}
 
 PulsarConsumer *
 pulsar_broker_consumer(PulsarBrokerTopic *topic, int partition, PulsarConsumerOptions options)
@@ -79,26 +17,94 @@ pulsar_broker_consumer(PulsarBrokerTopic *topic, int partition, PulsarConsumerOp
 								pulsar_partition_name(topic->name, partition), &options);
 }
 
-static PulsarStream *
-open_subscriber(PulsarLogTopic *base, int partition)
+/* A partition may not exist until it is used, and a non-persistent topic only while it is. */
+PulsarConsumerOptions
+pulsar_broker_subscribing(const PulsarBrokerTopic *topic, int partition, const PulsarTerms *terms)
 {
+	return (PulsarConsumerOptions){.subscription = topic->subscription,
+								   .may_create_topic =
+									   partition >= 0 || !pulsar_is_persistent(topic->name),
+								   .type = terms->type,
+								   .name = terms->consumer_name[0] ? terms->consumer_name : NULL};
+}
+
+PulsarBounds
+pulsar_broker_await_bounds(PulsarLogTopic *topic, PulsarConsumer *consumer, const char *action)
+{
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarBounds bounds;
+
+	while (!pulsar_consumer_poll(consumer) || !pulsar_consumer_bounds(consumer, &bounds))
+		pulsar_log_wait(topic, since, &consumer->handle.error, action);
+	return bounds;
+}
+
+/* Or the next to attach could find the subscription busy. */
+void
+pulsar_broker_await_close(PulsarLogTopic *topic, PulsarConsumer *consumer, const char *action)
+{
+	TimestampTz since = GetCurrentTimestamp();
+
+	pulsar_handle_restart(&consumer->handle);
+	while (pulsar_request_open(&consumer->handle.request))
+		pulsar_log_wait(topic, since, NULL, action);
+	pulsar_consumer_close(consumer);
+}
+
+static PulsarPosition
+seek(PulsarLogTopic *base, int partition, const PulsarTerms *terms, PulsarSeek to)
+{
+	static const char action[] = "seek in topic";
 	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
-	Subscriber *subscriber = MemoryContextAllocZero(base->log->context, sizeof(Subscriber));
+	PulsarConsumer *consumer = pulsar_broker_consumer(
+		topic, partition, pulsar_broker_subscribing(topic, partition, terms));
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarPosition floor;
 
-	subscriber->base = (PulsarStream){.poll = subscriber_poll,
-									  .next = subscriber_next,
-									  .close = subscriber_close,
-									  .bounds = subscriber_bounds,
-									  .acknowledge = subscriber_acknowledge,
-									  .checkpoint = subscriber_checkpoint,
-									  .restart = subscriber_restart};
+	while (!pulsar_consumer_seek(consumer, to))
+		pulsar_log_wait(base, since, &consumer->handle.error, action);
+	floor = pulsar_broker_await_bounds(base, consumer, action).floor;
+	pulsar_broker_await_close(base, consumer, action);
+	return floor;
+}
 
-	/* The partitions of a topic that was created automatically do not exist until they are used. */
-	subscriber->consumer =
-		pulsar_broker_consumer(topic, partition,
-							   (PulsarConsumerOptions){.subscription = topic->subscription,
-													   .may_create_topic = partition >= 0});
-	return &subscriber->base;
+static List *
+list_topics(PulsarLog *log, const char *namespace, bool persistent)
+{
+	PulsarLogTopic subject = {.log = log, .name = pstrdup(namespace)};
+	Pulsar__Topics question = PULSAR__TOPICS__INIT;
+	PulsarRequest *request = MemoryContextAllocZero(log->context, sizeof(PulsarRequest));
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarBackoff backoff = {0};
+	List *names = NIL;
+
+	question.space = subject.name;
+	PULSAR_SET(question, non_persistent, !persistent);
+	while (request->reply == NULL)
+	{
+		if (pulsar_failed(&request->error))
+		{
+			subject.error = request->error;
+			pulsar_request_reset(request);
+			pulsar_back_off(&backoff, false);
+		}
+		if (!pulsar_request_open(request) && pulsar_client_due(log->client, backoff.until))
+			pulsar_request_send(request, pulsar_conn_to_service(log->client),
+								PULSAR__COMMAND__TYPE__TOPICS, &question, &question.request,
+								PULSAR__COMMAND__TYPE__TOPICS_REPLY);
+		if (!pulsar_request_done(request))
+			pulsar_log_wait(&subject, since, &subject.error, "list the topics of namespace");
+	}
+
+	for (size_t i = 0; i < request->reply->topics_reply->n_names; i++)
+	{
+		const char *name = request->reply->topics_reply->names[i];
+
+		names = lappend(names, pstrdup(pg_any_to_server(name, (int) strlen(name), PG_UTF8)));
+	}
+	pulsar_request_reset(request);
+	pfree(request);
+	return names;
 }
 
 static int64
@@ -113,8 +119,10 @@ const PulsarEngine pulsar_broker_engine = {
 	.describe = pulsar_broker_describe,
 	.close_topic = pulsar_broker_close_topic,
 	.writer = pulsar_broker_writer,
-	.subscriber = open_subscriber,
+	.subscriber = pulsar_broker_subscriber,
 	.reader = pulsar_broker_reader,
+	.seek = seek,
+	.list = list_topics,
 	.acknowledged = pulsar_broker_acknowledged,
 	.count = count_messages,
 };

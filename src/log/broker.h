@@ -57,10 +57,23 @@ extern PulsarConsumer *pulsar_broker_consumer(PulsarBrokerTopic *topic, int part
 extern PulsarWriter *pulsar_broker_writer(PulsarLogTopic *topic, int partition,
 										  const PulsarWriterOptions *options);
 extern PulsarStream *pulsar_broker_reader(PulsarLogTopic *topic, int partition,
-										  PulsarPosition start);
-extern bool pulsar_broker_acknowledged(PulsarLogTopic *base, int partition, PulsarRanges **done);
+										  PulsarReading reading);
 
-/* False too if there is no admin_url to ask. */
-extern bool pulsar_broker_has_subscription(PulsarBrokerTopic *topic, int partition);
+/* With no terms, follows a non-persistent topic. */
+extern PulsarStream *pulsar_broker_subscriber(PulsarLogTopic *base, int partition,
+											  const PulsarTerms *terms);
+
+/* The options of a consumer of topic->subscription.  They point into "terms". */
+extern PulsarConsumerOptions pulsar_broker_subscribing(const PulsarBrokerTopic *topic,
+													   int partition, const PulsarTerms *terms);
+
+/* For a backend.  The second returns once the broker has let go. */
+extern PulsarBounds pulsar_broker_await_bounds(PulsarLogTopic *topic, PulsarConsumer *consumer,
+											   const char *action);
+extern void pulsar_broker_await_close(PulsarLogTopic *topic, PulsarConsumer *consumer,
+									  const char *action);
+
+extern PulsarKnowledge pulsar_broker_acknowledged(PulsarLogTopic *base, int partition,
+												  PulsarRanges **done);
 
 #endif

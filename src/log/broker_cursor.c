@@ -11,6 +11,7 @@
 
 #include "log/broker.h"
 #include "log/wait.h"
+#include "wire/name.h"
 
 #define ACTION "read the cursor of a subscription to topic"
 
@@ -140,7 +141,7 @@ fetch_cursors(PulsarBrokerTopic *topic, int partition)
 	JsonbValue *cursors = NULL;
 	PulsarHttp *http;
 
-	if (topic->base.log->server->admin_url == NULL)
+	if (topic->base.log->server->admin_url == NULL || !pulsar_is_persistent(topic->name))
 		return NULL;
 
 	/* A partition that was never used may not exist. */
@@ -157,15 +158,7 @@ fetch_cursors(PulsarBrokerTopic *topic, int partition)
 	return cursors ? cursors->val.binary.data : NULL;
 }
 
-bool
-pulsar_broker_has_subscription(PulsarBrokerTopic *topic, int partition)
-{
-	JsonbContainer *cursors = fetch_cursors(topic, partition);
-
-	return cursors && member(cursors, cursor_name(topic->subscription), jbvBinary);
-}
-
-bool
+PulsarKnowledge
 pulsar_broker_acknowledged(PulsarLogTopic *base, int partition, PulsarRanges **done)
 {
 	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
@@ -173,9 +166,9 @@ pulsar_broker_acknowledged(PulsarLogTopic *base, int partition, PulsarRanges **d
 	JsonbValue *cursor;
 
 	if (cursors == NULL)
-		return false;
+		return PULSAR_UNKNOWABLE;
 	if ((cursor = member(cursors, cursor_name(topic->subscription), jbvBinary)) == NULL)
-		pulsar_no_subscription(base->name, base->subscription);
+		return PULSAR_MISSING;
 	add_cursor(base, cursor->val.binary.data, done);
-	return true;
+	return PULSAR_KNOWN;
 }

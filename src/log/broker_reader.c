@@ -6,12 +6,17 @@
  * move a reader forward without telling it, when a ledger is trimmed or a TTL is checked.  Since we
  * never acknowledge, such a move shows in the reader's floor.  So whenever the ids jump, or nothing
  * comes, we ask for the floor; and if it has moved, start again from where we were.
+ *
+ * The last chunk of a message may lie after our start and the first before it.  Nothing says where,
+ *so we then read again from the beginning.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
 #include "log/broker.h"
+#include "log/chunks.h"
+#include "wire/name.h"
 
 #define QUIET_MS 1000
 
@@ -20,9 +25,11 @@ typedef struct Reader
 	PulsarStream base;
 	PulsarConsumer *consumer;
 	bool is_partition;
+	PulsarReading reading; /* "since" is cleared once we are there */
+	PulsarChunks chunks;
+	bool from_beginning;
 	PulsarPosition next; /* the start of the entry that should come */
 	bool has_end;
-	PulsarPosition end;
 
 	/* Of the present attachment. */
 	int64 attachment;
@@ -55,11 +62,17 @@ at_unchecked_jump(const Reader *reader)
 static void
 take_bounds(Reader *reader, const PulsarBounds *bounds)
 {
-	if (!reader->has_end || pulsar_before(bounds->end, reader->end))
-		reader->end = bounds->end; /* it falls only if everything was trimmed */
+	if (!reader->has_end || pulsar_before(bounds->end, reader->base.end))
+		reader->base.end = bounds->end; /* it falls only if everything was trimmed */
 	reader->has_end = true;
 
-	if (!reader->has_floor)
+	if (reader->reading.compacted)
+	{
+		/* Its ids jump by nature, and what lies under its floor is still there. */
+		reader->has_floor = true;
+		reader->checked_to = PULSAR_LAST_POSITION;
+	}
+	else if (!reader->has_floor)
 	{
 		/* Nothing is left between where we asked to start and where the broker put us. */
 		reader->floor = bounds->floor;
@@ -101,6 +114,12 @@ check(Reader *reader)
 	}
 }
 
+static bool
+at_end(const Reader *reader)
+{
+	return !reader->reading.follow && !pulsar_before(reader->next, reader->base.end);
+}
+
 static void
 reader_poll(PulsarStream *stream, int64 room)
 {
@@ -112,8 +131,12 @@ reader_poll(PulsarStream *stream, int64 room)
 	if (stream->finished)
 		return;
 	consumer->options.start = reader->next;
-	if (pulsar_consumer_poll(consumer, ready ? room : 0))
+	if (reader->reading.since != 0 &&
+		pulsar_consumer_seek(consumer, (PulsarSeek){reader->reading.since}))
+		reader->reading.since = 0;
+	if (reader->reading.since == 0 && pulsar_consumer_poll(consumer))
 	{
+		pulsar_consumer_flow(consumer, ready ? room : 0, -1);
 		if (reader->attachment != consumer->attachments)
 		{
 			reader->attachment = consumer->attachments;
@@ -125,9 +148,28 @@ reader_poll(PulsarStream *stream, int64 room)
 	stream->error = consumer->handle.error;
 
 	/* A partition that was never used may not exist. */
-	stream->finished = reader->has_end ? !pulsar_before(reader->next, reader->end)
+	stream->finished = reader->has_end ? at_end(reader)
 									   : reader->is_partition &&
 											 stream->error.sqlstate == ERRCODE_UNDEFINED_OBJECT;
+}
+
+/* Takes over a chunk, and gives its message if that is now whole. */
+static PulsarEntry *
+join(Reader *reader, PulsarEntry *chunk)
+{
+	PulsarPosition start = chunk->origin;
+	bool headless;
+	PulsarEntry *whole = pulsar_chunks_join(&reader->chunks, chunk, &headless);
+
+	if (headless && !reader->from_beginning)
+	{
+		reader->from_beginning = true;
+		reader->reading.start = start;
+		reader->next = PULSAR_FIRST_POSITION;
+		pulsar_chunks_clear(&reader->chunks);
+		pulsar_handle_restart(&reader->consumer->handle);
+	}
+	return whole;
 }
 
 static PulsarEntry *
@@ -139,15 +181,21 @@ reader_next(PulsarStream *stream)
 	while (!stream->finished && !at_unchecked_jump(reader) &&
 		   (entry = pulsar_consumer_take(reader->consumer)) != NULL)
 	{
-		if (pulsar_before(pulsar_entry_start(entry->ledger, entry->id), reader->next))
-		{
-			pfree(entry);
-			continue;
-		}
-		reader->next = pulsar_entry_end(entry->ledger, entry->id);
-		stream->finished = !pulsar_before(reader->next, reader->end);
+		PulsarPosition start = entry->origin;
+		bool repeated = pulsar_before(start, reader->next);
+
+		stream->entries_read++;
+		if (!repeated)
+			reader->next = pulsar_entry_end(entry->ledger, entry->id);
+		if (!repeated && entry->info.chunk)
+			entry = join(reader, entry);
+		stream->finished = at_end(reader);
 		postpone_check(reader);
-		return entry;
+
+		if (entry && !repeated && !pulsar_before(start, reader->reading.start))
+			return entry;
+		if (entry)
+			pfree(entry);
 	}
 	return NULL;
 }
@@ -155,19 +203,36 @@ reader_next(PulsarStream *stream)
 static void
 reader_close(PulsarStream *stream)
 {
+	pulsar_chunks_clear(&((Reader *) stream)->chunks);
 	pulsar_consumer_close(((Reader *) stream)->consumer);
 	pfree(stream);
 }
 
 PulsarStream *
-pulsar_broker_reader(PulsarLogTopic *topic, int partition, PulsarPosition start)
+pulsar_broker_reader(PulsarLogTopic *topic, int partition, PulsarReading reading)
 {
-	Reader *reader = MemoryContextAllocZero(topic->log->context, sizeof(Reader));
+	bool persistent = pulsar_is_persistent(topic->name);
+	Reader *reader;
 
-	reader->base = (PulsarStream){.poll = reader_poll, .next = reader_next, .close = reader_close};
-	reader->is_partition = partition >= 0;
-	reader->next = pulsar_entry_start(start.ledger, start.entry);
-	reader->consumer = pulsar_broker_consumer((PulsarBrokerTopic *) topic, partition,
-											  (PulsarConsumerOptions){.start = reader->next});
+	if (!persistent && reading.follow)
+		return pulsar_broker_subscriber(topic, partition, NULL);
+
+	reading.start.index = 0;
+	reader = MemoryContextAlloc(topic->log->context, sizeof(Reader));
+	*reader = (Reader){.base = {.poll = reader_poll,
+								.next = reader_next,
+								.close = reader_close,
+								.finished = !persistent,
+								.end = PULSAR_FIRST_POSITION},
+					   .is_partition = partition >= 0 && !reading.follow,
+					   .reading = reading,
+					   .chunks.context = topic->log->context,
+					   .from_beginning = reading.start.ledger < 0 && reading.since == 0,
+					   .next = reading.start};
+	reader->consumer = pulsar_broker_consumer(
+		(PulsarBrokerTopic *) topic, partition,
+		(PulsarConsumerOptions){.start = reader->next,
+								.compacted = reading.compacted,
+								.may_create_topic = partition >= 0 && reading.follow});
 	return &reader->base;
 }

@@ -94,7 +94,9 @@ pulsar_broker_created(PulsarBrokerTopic *topic, int partitions)
 {
 	topic->partitions = partitions;
 	topic->created_at = GetCurrentTimestamp();
-	go_to(topic, topic->base.log->server->admin_url ? PULSAR_STEP_DEDUPLICATE : PULSAR_STEP_DONE);
+	go_to(topic, topic->base.log->server->admin_url && pulsar_is_persistent(topic->name)
+					 ? PULSAR_STEP_DEDUPLICATE
+					 : PULSAR_STEP_DONE);
 }
 
 static void
@@ -124,8 +126,15 @@ ask(PulsarBrokerTopic *topic)
 		pulsar_refuse(&error, ERRCODE_PROGRAM_LIMIT_EXCEEDED,
 					  "the topic has more than %d partitions", MAX_PARTITIONS);
 
-	if (error.sqlstate == ERRCODE_UNDEFINED_OBJECT && !creating && topic->base.may_create &&
+	/* A plain non-persistent topic exists only while it is in use. */
+	if (error.sqlstate == ERRCODE_UNDEFINED_OBJECT && !pulsar_is_persistent(topic->name) &&
 		log->server->auto_create_topics)
+	{
+		topic->partitions = 0;
+		go_to(topic, PULSAR_STEP_DONE);
+	}
+	else if (error.sqlstate == ERRCODE_UNDEFINED_OBJECT && !creating && topic->base.may_create &&
+			 log->server->auto_create_topics)
 		go_to(topic, PULSAR_STEP_ASK_TO_CREATE);
 	else if (reply == NULL || pulsar_failed(&error))
 	{
@@ -149,7 +158,7 @@ touch(PulsarBrokerTopic *topic)
 			topic, -1,
 			(PulsarConsumerOptions){.start = PULSAR_FIRST_POSITION, .may_create_topic = true});
 
-	if (pulsar_consumer_poll(topic->consumer, 0))
+	if (pulsar_consumer_poll(topic->consumer))
 		pulsar_broker_created(topic, 0);
 	else if (topic->consumer->handle.error.lasting)
 	{

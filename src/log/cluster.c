@@ -7,6 +7,7 @@
 #include "log/broker.h"
 #include "log/cluster.h"
 #include "log/wait.h"
+#include "store/clock.h"
 #include "store/cursor.h"
 #include "wire/name.h"
 
@@ -105,29 +106,23 @@ subscribe_partition(PulsarBrokerTopic *topic, int partition, bool from_latest)
 													   .may_create_topic = partition >= 0});
 	PulsarHandle *handle = &consumer->handle;
 	PulsarLogTopic *base = &topic->base;
-	PulsarBounds bounds = {.floor = PULSAR_FIRST_POSITION};
-	PulsarCursor cursor = {pulsar_ranges_create(), 0};
+	PulsarCursor cursor = {pulsar_ranges_create(), pulsar_to_unix_ms(since)};
 	bool busy = false;
 
-	while (!pulsar_consumer_poll(consumer, 0) &&
+	while (!pulsar_consumer_poll(consumer) &&
 		   !(busy = handle->error.sqlstate == ERRCODE_OBJECT_IN_USE))
 		pulsar_log_wait(base, since, &handle->error, ACTION);
 
 	/* With no admin_url, this row is how a SELECT knows where the subscription begins. */
-	while (!busy &&
-		   !(pulsar_consumer_poll(consumer, 0) && pulsar_consumer_bounds(consumer, &bounds)))
-		pulsar_log_wait(base, since, &handle->error, ACTION);
-	pulsar_ranges_add(&cursor.done, PULSAR_FIRST_POSITION, bounds.floor);
+	if (!busy)
+		pulsar_ranges_add(&cursor.done, PULSAR_FIRST_POSITION,
+						  pulsar_broker_await_bounds(base, consumer, ACTION).floor);
 	if (cursor.done->count > 0 && from_latest)
 		pulsar_cursor_insert(
 			(PulsarSubscriptionName){{base->log->server->name, base->name}, base->subscription},
 			partition, &cursor, true);
 
-	/* Wait until the broker has let go, or the next to attach could find it busy. */
-	pulsar_handle_restart(handle);
-	while (pulsar_request_open(&handle->request))
-		pulsar_log_wait(base, since, NULL, ACTION);
-	pulsar_consumer_close(consumer);
+	pulsar_broker_await_close(base, consumer, ACTION);
 	return !busy;
 }
 
@@ -135,14 +130,17 @@ bool
 pulsar_cluster_subscribe(PulsarLogTopic *base, bool from_latest)
 {
 	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+	PulsarRanges *ignored = pulsar_ranges_create();
 	bool created = false;
 
 	pulsar_log_await_topic(base, ACTION);
+	if (!pulsar_is_persistent(base->name))
+		return true; /* a broker knows of it only while it has a consumer */
 	for (int i = 0; i < pulsar_partition_count(base->partitions); i++)
 	{
 		int partition = pulsar_partition_at(base->partitions, i);
 
-		if (!pulsar_broker_has_subscription(topic, partition))
+		if (pulsar_broker_acknowledged(base, partition, &ignored) != PULSAR_KNOWN)
 			created |= subscribe_partition(topic, partition, from_latest);
 	}
 	return created;

@@ -3,6 +3,7 @@
  *	  The engine whose topics are in this database's own tables.
  *
  * It plays the broker's part over ledger.c.  Nothing here waits, so every poll is done at once.
+ * A non-persistent topic is a ledger too, which is trimmed soon and which streams join at its end.
  */
 #include "postgres.h"
 
@@ -15,6 +16,7 @@
 #include "log/ledger.h"
 #include "log/wait.h"
 #include "store/work.h"
+#include "wire/name.h"
 
 typedef struct Stream
 {
@@ -25,7 +27,7 @@ typedef struct Stream
 	List *fetched;
 	int taken;
 
-	int64 end; /* of a reader */
+	bool follow; /* of a reader */
 
 	int64 mark;		   /* of a subscriber */
 	uint64 drained_at; /* the count of appends when a fetch last found nothing */
@@ -65,6 +67,7 @@ stream_next(PulsarStream *base)
 	if (stream->fetched == NIL)
 		return NULL;
 	entry = list_nth(stream->fetched, stream->taken++);
+	base->entries_read++;
 	if (stream->taken == list_length(stream->fetched))
 	{
 		list_free(stream->fetched);
@@ -108,6 +111,8 @@ open_stream(PulsarLogTopic *topic, int64 ledger)
 
 	stream->base.next = stream_next;
 	stream->base.close = stream_close;
+	stream->base.quota = -1;
+	stream->base.cumulative = true;
 	stream->topic = topic;
 	stream->ledger = ledger;
 	return stream;
@@ -119,18 +124,34 @@ reader_poll(PulsarStream *base, int64 room)
 	Stream *stream = (Stream *) base;
 
 	if (stream->fetched == NIL && room > 0 && !base->finished)
-		base->finished = stream->next_entry >= stream->end || !fetch(stream, room);
+		base->finished = (!stream->follow && stream->next_entry >= base->end.entry) ||
+						 (!fetch(stream, room) && !stream->follow);
+}
+
+/* The entry that "to" stands for, within what is stored. */
+static int64
+locate(const PulsarLedger *ledger, int64 end, PulsarSeek to)
+{
+	if (to.publish_time != 0)
+		return pulsar_ledger_search(ledger, end, to.publish_time);
+	if (to.position.ledger != ledger->id)
+		return to.position.ledger < ledger->id ? ledger->first_entry : end;
+	return Min(Max(to.position.entry, ledger->first_entry), end);
 }
 
 static PulsarStream *
-open_reader(PulsarLogTopic *topic, int partition, PulsarPosition start)
+open_reader(PulsarLogTopic *topic, int partition, PulsarReading reading)
 {
 	PulsarLedger ledger = pulsar_ledger_get(pulsar_ledger_find(topic->name, partition));
+	int64 end = pulsar_ledger_end(&ledger).entry;
 	Stream *stream = open_stream(topic, ledger.id);
 
 	stream->base.poll = reader_poll;
-	stream->next_entry = Max(ledger.first_entry, start.ledger == ledger.id ? start.entry : 0);
-	stream->end = pulsar_ledger_end(&ledger).entry;
+	stream->base.end = pulsar_entry_start(ledger.id, end);
+	stream->follow = reading.follow;
+	stream->next_entry = locate(&ledger, end, (PulsarSeek){reading.since, reading.start});
+	if (!pulsar_is_persistent(topic->name))
+		stream->next_entry = end;
 	return &stream->base;
 }
 
@@ -142,7 +163,8 @@ subscriber_poll(PulsarStream *base, int64 room)
 	uint64 appends = *pulsar_embedded_appends(stream->ledger);
 
 	base->attached = true;
-	if (stream->fetched != NIL || room <= 0 || (stream->drained && stream->drained_at == appends))
+	if (stream->fetched != NIL || room <= 0 || base->quota == 0 ||
+		(stream->drained && stream->drained_at == appends))
 		return;
 	stream->drained = !fetch(stream, room);
 	stream->drained_at = appends;
@@ -177,7 +199,8 @@ subscriber_checkpoint(PulsarStream *base)
 {
 	Stream *stream = (Stream *) base;
 
-	pulsar_ledger_advance_mark(stream->ledger, stream->topic->subscription, stream->mark);
+	if (pulsar_ledger_mark(stream->ledger, stream->topic->subscription) < stream->mark)
+		pulsar_ledger_set_mark(stream->ledger, stream->topic->subscription, stream->mark);
 	pulsar_embedded_touch(stream->ledger);
 }
 
@@ -201,11 +224,13 @@ read_mark(PulsarLogTopic *topic, int64 ledger)
 
 	if (mark < 0)
 		pulsar_no_subscription(topic->name, topic->subscription);
+	if (!pulsar_is_persistent(topic->name))
+		return pulsar_ledger_end_of(ledger).entry;
 	return Max(mark, pulsar_ledger_get(ledger).first_entry);
 }
 
 static PulsarStream *
-open_subscriber(PulsarLogTopic *topic, int partition)
+open_subscriber(PulsarLogTopic *topic, int partition, const PulsarTerms *terms)
 {
 	int64 ledger = pulsar_ledger_find(topic->name, partition);
 	int64 mark = read_mark(topic, ledger);
@@ -221,14 +246,34 @@ open_subscriber(PulsarLogTopic *topic, int partition)
 	return &stream->base;
 }
 
-static bool
+static PulsarPosition
+seek(PulsarLogTopic *topic, int partition, const PulsarTerms *terms, PulsarSeek to)
+{
+	PulsarLedger ledger = pulsar_ledger_get(pulsar_ledger_find(topic->name, partition));
+	int64 mark = locate(&ledger, pulsar_ledger_end(&ledger).entry, to);
+
+	(void) read_mark(topic, ledger.id);
+	pulsar_ledger_set_mark(ledger.id, topic->subscription, mark);
+	return pulsar_entry_start(ledger.id, mark);
+}
+
+static List *
+list_topics(PulsarLog *log, const char *namespace, bool persistent)
+{
+	return pulsar_ledger_topics(
+		psprintf("%spersistent://%s/", persistent ? "" : "non-", namespace));
+}
+
+static PulsarKnowledge
 acknowledged(PulsarLogTopic *topic, int partition, PulsarRanges **done)
 {
 	int64 ledger = pulsar_ledger_find(topic->name, partition);
 
+	if (pulsar_ledger_mark(ledger, topic->subscription) < 0)
+		return PULSAR_MISSING;
 	pulsar_ranges_add(done, PULSAR_FIRST_POSITION,
 					  pulsar_entry_start(ledger, read_mark(topic, ledger)));
-	return true;
+	return PULSAR_KNOWN;
 }
 
 /* The running count of messages at a position, which may be outside what is stored. */
@@ -256,13 +301,13 @@ count_messages(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
 
 	for (int i = pulsar_ranges_search(done, from); i <= done->count; i++)
 	{
-		PulsarPosition to = i < done->count ? done->items[i].start : PULSAR_LAST_POSITION;
+		PulsarPosition to = i < done->count ? pulsar_range(done, i).start : PULSAR_LAST_POSITION;
 
 		CHECK_FOR_INTERRUPTS();
 		if (pulsar_before(from, to))
 			count += messages_before(&ledger, end, to) - messages_before(&ledger, end, from);
 		if (i < done->count)
-			from = done->items[i].end;
+			from = pulsar_range(done, i).end;
 	}
 	return Max(count, 0);
 }
@@ -273,6 +318,8 @@ const PulsarEngine pulsar_embedded_engine = {
 	.writer = pulsar_embedded_writer,
 	.subscriber = open_subscriber,
 	.reader = open_reader,
+	.seek = seek,
+	.list = list_topics,
 	.acknowledged = acknowledged,
 	.count = count_messages,
 };

@@ -14,8 +14,12 @@
 #include "store/clock.h"
 #include "store/server.h"
 #include "store/work.h"
+#include "wire/name.h"
 
 #define TRIM_DELAY_MS 500
+
+/* How long those attached to a non-persistent topic have to fetch an entry. */
+#define NON_PERSISTENT_MS 10000
 
 typedef struct LedgerState
 {
@@ -87,6 +91,11 @@ read_retention(LedgerState *state, const char *topic)
 		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &isnull));
 	state->retention_size =
 		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 2, &isnull));
+	if (!pulsar_is_persistent(topic))
+	{
+		state->retention_time = NON_PERSISTENT_MS;
+		state->retention_size = -1;
+	}
 	state->has_retention = true;
 	SPI_finish();
 }
@@ -105,7 +114,7 @@ trim_ledger(LedgerState *state, TimestampTz now)
 	if (!state->has_retention)
 		read_retention(state, topic);
 
-	trim.end = pulsar_ledger_lowest_mark(state->id);
+	trim.end = pulsar_is_persistent(topic) ? pulsar_ledger_lowest_mark(state->id) : PG_INT64_MAX;
 	trim.published_by =
 		state->retention_time < 0 ? -1 : pulsar_to_unix_ms(now) - state->retention_time;
 	trim.keep_bytes = state->retention_size < 0 ? PG_INT64_MAX : state->retention_size;

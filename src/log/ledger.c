@@ -67,6 +67,26 @@ pulsar_ledger_partitions(const char *topic)
 	return partitions;
 }
 
+List *
+pulsar_ledger_topics(const char *prefix)
+{
+	List *names = NIL;
+	PulsarScan scan;
+
+	pulsar_scan_open(&scan, "_topics", "_topics_pkey", AccessShareLock);
+	pulsar_scan_from(&scan, TOPIC_NAME, CStringGetTextDatum(prefix));
+	while (pulsar_scan_next(&scan))
+	{
+		char *name = TextDatumGetCString(scan.values[TOPIC_NAME]);
+
+		if (strncmp(name, prefix, strlen(prefix)) != 0)
+			break;
+		names = lappend(names, name);
+	}
+	pulsar_scan_close(&scan);
+	return names;
+}
+
 int64
 pulsar_ledger_find(const char *topic, int partition)
 {
@@ -182,6 +202,26 @@ pulsar_ledger_point(const PulsarLedger *ledger, int64 entry)
 	return point;
 }
 
+int64
+pulsar_ledger_search(const PulsarLedger *ledger, int64 end, int64 publish_time)
+{
+	int64 low = ledger->first_entry;
+
+	while (low < end)
+	{
+		int64 middle = low + (end - low) / 2;
+		PulsarScan scan;
+
+		open_entries(&scan, ledger->id, middle, AccessShareLock);
+		if (pulsar_scan_next(&scan) && INT64_AT(&scan, ENTRY_PUBLISH_TIME) >= publish_time)
+			end = middle;
+		else
+			low = middle + 1;
+		pulsar_scan_close(&scan);
+	}
+	return low;
+}
+
 void
 pulsar_ledger_append(int64 id, PulsarLedgerPoint end, PulsarBytes entry, int messages)
 {
@@ -286,12 +326,12 @@ pulsar_ledger_mark(int64 id, const char *subscription)
 }
 
 void
-pulsar_ledger_advance_mark(int64 id, const char *subscription, int64 mark)
+pulsar_ledger_set_mark(int64 id, const char *subscription, int64 mark)
 {
 	PulsarScan scan;
 
 	open_marks(&scan, id, subscription, RowExclusiveLock);
-	if (pulsar_scan_next(&scan) && INT64_AT(&scan, MARK_ENTRY) < mark)
+	if (pulsar_scan_next(&scan))
 		pulsar_scan_update(&scan, MARK_ENTRY, Int64GetDatum(mark));
 	pulsar_scan_close(&scan);
 }

@@ -2,7 +2,7 @@
  * ledger.h
  *	  The embedded engine's storage.  Each partition is one ledger, whose entries count from 0.
  *
- * Only the worker appends, moves marks and trims, and it trims from the front, so the stored
+ * Only the worker appends and trims, and it trims from the front, so the stored
  * entries of a ledger are always consecutive.
  */
 #ifndef PULSAR_LEDGER_H
@@ -37,6 +37,9 @@ typedef struct PulsarTrim
 /* The topic's number of partitions, or -1 if it does not exist. */
 extern int pulsar_ledger_partitions(const char *topic);
 
+/* The topics whose names begin with "prefix". */
+extern List *pulsar_ledger_topics(const char *prefix);
+
 /* The id of a partition's ledger.  Raises an error if there is none. */
 extern int64 pulsar_ledger_find(const char *topic, int partition);
 
@@ -56,6 +59,9 @@ extern PulsarLedgerPoint pulsar_ledger_end_of(int64 id);
  */
 extern PulsarLedgerPoint pulsar_ledger_point(const PulsarLedger *ledger, int64 entry);
 
+/* The first entry that was published at a time or after it; or "end". */
+extern int64 pulsar_ledger_search(const PulsarLedger *ledger, int64 end, int64 publish_time);
+
 extern void pulsar_ledger_append(int64 id, PulsarLedgerPoint end, PulsarBytes entry, int messages);
 
 /* A list of PulsarEntry, in "context": those from "first" on, until there are "bytes" of them. */
@@ -69,7 +75,7 @@ extern int64 pulsar_ledger_trim(const PulsarLedger *ledger, const PulsarTrim *tr
 
 /* A subscription's mark is its first entry that is not acknowledged; -1 if it does not exist. */
 extern int64 pulsar_ledger_mark(int64 id, const char *subscription);
-extern void pulsar_ledger_advance_mark(int64 id, const char *subscription, int64 mark);
+extern void pulsar_ledger_set_mark(int64 id, const char *subscription, int64 mark);
 
 /* PG_INT64_MAX if there is no subscription. */
 extern int64 pulsar_ledger_lowest_mark(int64 id);

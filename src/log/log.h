@@ -14,7 +14,7 @@
 #include "client/client.h"
 #include "log/writer.h"
 #include "wire/entry.h"
-#include "wire/range.h"
+#include "wire/subscription.h"
 
 typedef struct PulsarEngine PulsarEngine;
 typedef struct PulsarStream PulsarStream;
@@ -41,6 +41,15 @@ typedef struct PulsarLogTopic
 	PulsarError error;
 } PulsarLogTopic;
 
+/* What a reader gives. */
+typedef struct PulsarReading
+{
+	PulsarPosition start; /* it begins with the entry of this */
+	int64 since;		  /* if not 0, it may skip what was published before this */
+	bool compacted;
+	bool follow; /* it never finishes, but goes on with what arrives */
+} PulsarReading;
+
 /* Yields the entries of one partition.  Polling updates the fields. */
 struct PulsarStream
 {
@@ -54,18 +63,35 @@ struct PulsarStream
 	/* The rest is for subscriptions, while attached. */
 	bool (*bounds)(PulsarStream *stream, PulsarBounds *bounds); /* polled */
 
-	/* Takes whole entries: of one ledger, or all from the first position. */
+	/* Takes whole entries: of one ledger or, if it is cumulative, all from the first position. */
 	void (*acknowledge)(PulsarStream *stream, PulsarRange range);
+
+	/* Tells other consumers which messages of an entry are left.  NULL if there can be none. */
+	void (*acknowledge_part)(PulsarStream *stream, const PulsarEntry *entry);
 
 	/* Has the log keep what it has been told, if it does not by itself. */
 	void (*checkpoint)(PulsarStream *stream);
 	void (*restart)(PulsarStream *stream);
 
+	int64 quota; /* the caller's limit on messages to fetch ahead; -1 at first, for none */
+	bool cumulative;
 	bool attached;
+	bool standing_by;  /* its entries go to another consumer */
 	int64 attachments; /* each delivers all that is unacknowledged, from the start */
-	bool finished;	   /* a reader has given all that was there when it opened */
+
+	bool finished;		/* a reader has given all that was there when it opened */
+	PulsarPosition end; /* of that */
+	int64 entries_read; /* with those that were not given */
 	PulsarError error;
 };
+
+/* What a log can say of a subscription without attaching to it. */
+typedef enum PulsarKnowledge
+{
+	PULSAR_KNOWN,
+	PULSAR_MISSING,
+	PULSAR_UNKNOWABLE
+} PulsarKnowledge;
 
 struct PulsarEngine
 {
@@ -75,9 +101,12 @@ struct PulsarEngine
 	void (*close_topic)(PulsarLogTopic *topic);
 	PulsarWriter *(*writer)(PulsarLogTopic *topic, int partition,
 							const PulsarWriterOptions *options);
-	PulsarStream *(*subscriber)(PulsarLogTopic *topic, int partition);
-	PulsarStream *(*reader)(PulsarLogTopic *topic, int partition, PulsarPosition start);
-	bool (*acknowledged)(PulsarLogTopic *topic, int partition, PulsarRanges **done);
+	PulsarStream *(*subscriber)(PulsarLogTopic *topic, int partition, const PulsarTerms *terms);
+	PulsarStream *(*reader)(PulsarLogTopic *topic, int partition, PulsarReading reading);
+	PulsarPosition (*seek)(PulsarLogTopic *topic, int partition, const PulsarTerms *terms,
+						   PulsarSeek to);
+	List *(*list)(PulsarLog *log, const char *namespace, bool persistent);
+	PulsarKnowledge (*acknowledged)(PulsarLogTopic *topic, int partition, PulsarRanges **done);
 	int64 (*count)(PulsarLogTopic *topic, int partition, const PulsarRanges *done);
 };
 
@@ -114,25 +143,42 @@ pulsar_log_writer(PulsarLogTopic *topic, int partition, const PulsarWriterOption
 	return topic->log->engine->writer(topic, partition, options);
 }
 
-/* Attaches to topic->subscription. */
+/*
+ * Attaches to topic->subscription.  A message in chunks comes as its last entry, whose content must
+ * be read from its origin; acknowledging that acknowledges them all.
+ */
 static inline PulsarStream *
-pulsar_log_subscriber(PulsarLogTopic *topic, int partition)
+pulsar_log_subscriber(PulsarLogTopic *topic, int partition, const PulsarTerms *terms)
 {
-	return topic->log->engine->subscriber(topic, partition);
-}
-
-/* Reads, in order and with no gap, from the entry of "start".  It changes nothing. */
-static inline PulsarStream *
-pulsar_log_reader(PulsarLogTopic *topic, int partition, PulsarPosition start)
-{
-	return topic->log->engine->reader(topic, partition, start);
+	return topic->log->engine->subscriber(topic, partition, terms);
 }
 
 /*
- * Adds what the log knows topic->subscription to have acknowledged, without attaching.  False if it
- * has no way to tell; an error if the subscription does not exist.  It waits.
+ * Reads in order and with no gap, and changes nothing.  A message in chunks comes whole, as its
+ * last entry.  A non-persistent topic gives only what arrives while a reader follows it.
  */
-static inline bool
+static inline PulsarStream *
+pulsar_log_reader(PulsarLogTopic *topic, int partition, PulsarReading reading)
+{
+	return topic->log->engine->reader(topic, partition, reading);
+}
+
+/* Moves the cursor of topic->subscription to the start of an entry, and returns that.  It waits. */
+static inline PulsarPosition
+pulsar_log_seek(PulsarLogTopic *topic, int partition, const PulsarTerms *terms, PulsarSeek to)
+{
+	return topic->log->engine->seek(topic, partition, terms, to);
+}
+
+/* The full names of a namespace's topics or of their partitions, in any order.  It waits. */
+static inline List *
+pulsar_log_list(PulsarLog *log, const char *namespace, bool persistent)
+{
+	return log->engine->list(log, namespace, persistent);
+}
+
+/* Adds what the log knows topic->subscription to have acknowledged.  It waits. */
+static inline PulsarKnowledge
 pulsar_log_acknowledged(PulsarLogTopic *topic, int partition, PulsarRanges **done)
 {
 	return topic->log->engine->acknowledged(topic, partition, done);

@@ -10,6 +10,9 @@
 /* Lets the client's own timeout, which can say more, come first. */
 #define GRACE_MS 100
 
+/* A broker may take this long to notice that our own previous connection is gone. */
+#define BUSY_MS 1500
+
 TimestampTz
 pulsar_patience(const PulsarServer *server, TimestampTz since, const PulsarError *error)
 {
@@ -21,6 +24,8 @@ pulsar_patience(const PulsarServer *server, TimestampTz since, const PulsarError
 		for (const char *at = server->url; at && *at; at++)
 			hosts += *at == ',';
 		timeout = error->lasting ? 0 : Min(timeout, hosts * server->connect_timeout + GRACE_MS);
+		if (error->sqlstate == ERRCODE_OBJECT_IN_USE)
+			timeout = Min(timeout, BUSY_MS);
 	}
 	return TimestampTzPlusMilliseconds(since, timeout);
 }
@@ -79,15 +84,17 @@ pulsar_log_await_topic(PulsarLogTopic *topic, const char *action)
 PulsarEntry *
 pulsar_log_read(PulsarLogTopic *topic, PulsarStream *stream, int64 room)
 {
+	int64 entries_read = -1;
 	TimestampTz since = 0;
 	PulsarEntry *entry;
 
 	while ((entry = stream->next(stream)) == NULL && !stream->finished)
 	{
-		if (since == 0)
+		if (stream->entries_read != entries_read)
 			since = GetCurrentTimestamp();
 		else
 			pulsar_log_wait(topic, since, &stream->error, "read topic");
+		entries_read = stream->entries_read;
 		stream->poll(stream, room);
 	}
 	return entry;

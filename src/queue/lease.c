@@ -1,6 +1,6 @@
 /*
  * lease.c
- *	  The messages that this backend's transaction has taken.
+ *	  What this backend's transaction holds of subscriptions.
  *
  * A lease exists only in shared memory.  At pre-commit the leased ranges are inserted as cursor
  * rows, and once the commit is visible they are marked done.  A crash in between loses shared
@@ -10,40 +10,46 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "storage/proc.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "queue/lease.h"
 #include "queue/window.h"
-#include "store/clock.h"
+#include "store/dead_letter.h"
 #include "store/process.h"
 
-/* How much one take copies while it holds the lock. */
-#define TAKE_BYTES (256 * 1024)
-#define TAKE_ENTRIES 1000
+/* Applications' advisory locks have 1 or 2 in this field. */
+#define SUBSCRIPTION_LOCK_KIND 0x5053
 
-/* Bounds what scattered DELETEs can cost in shared memory and in cursor rows. */
-#define MAX_RANGES 250000
-
-/* This transaction's leases on a subscription, at one level.  Deeper ones come first in the list.
+/* What the transaction holds of a subscription, at one level.  Deeper ones come first in the list.
  */
 typedef struct Hold
 {
 	struct Hold *next;
 	PulsarSubscription *subscription;
 	int level;
-	int64 messages;
+	PulsarLoad load;
+	int64 acks;
+	PulsarKeySet *keys; /* that it was the first to hold; or NULL */
+	bool seeking;
 } Hold;
 
 static Hold *holds; /* in TopTransactionContext */
-static FullTransactionId committer;
+static TransactionId committer;
 
-static PulsarHolder
-holder_at(int level)
+static PulsarTaker
+taker_at(int level)
 {
-	return (PulsarHolder){MyProcNumber, level};
+	return (PulsarTaker){.process = MyProcNumber, .level = level};
+}
+
+PulsarTaker
+pulsar_lease_taker(void)
+{
+	return taker_at(GetCurrentTransactionNestLevel());
 }
 
 /* The first hold on "subscription" from "from" on. */
@@ -55,147 +61,124 @@ find_hold(Hold *from, const PulsarSubscription *subscription)
 	return from;
 }
 
+/* The caller holds the subscription's lock. */
+static Hold *
+present_hold(PulsarSubscription *subscription)
+{
+	int level = GetCurrentTransactionNestLevel();
+	Hold *hold = find_hold(holds, subscription);
+	bool first = hold == NULL;
+
+	if (hold && hold->level == level)
+		return hold;
+	hold = MemoryContextAlloc(TopTransactionContext, sizeof(Hold));
+	*hold = (Hold){.next = holds, .subscription = subscription, .level = level};
+	holds = hold;
+	subscription->holders += first;
+	return hold;
+}
+
+static void
+add_load(PulsarLoad *load, PulsarLoad more)
+{
+	load->messages += more.messages;
+	load->company = (int) pulsar_sooner(load->company, more.company);
+}
+
+static PulsarLoad
+load_from(int level, const char *name)
+{
+	PulsarLoad load = {0};
+
+	for (Hold *hold = holds; hold && hold->level >= level; hold = hold->next)
+	{
+		if (strcmp(hold->subscription->name, name) == 0)
+			add_load(&load, hold->load);
+	}
+	return load;
+}
+
+PulsarLoad
+pulsar_lease_load(const PulsarSubscription *subscription)
+{
+	return load_from(GetCurrentTransactionNestLevel(), subscription->name);
+}
+
 bool
 pulsar_lease_any(void)
 {
 	return holds != NULL;
 }
 
-static void
-check_range_count(const PulsarSubscription *subscription, const PulsarPartition *partition)
+static LOCKTAG
+lock_tag(const PulsarSubscription *subscription)
 {
-	int limit = Max(MAX_RANGES / pulsar_partition_count(subscription->partitions), 1000);
+	LOCKTAG tag;
 
-	if (pulsar_partition_ranges(partition)->count >= limit)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("too many gaps between the acknowledged messages of subscription \"%s\"",
-					   subscription->name),
-				errdetail("A partition of its topic can have %d.", limit),
-				errhint("Consume or delete the older messages first."));
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (subscription->token >> 32),
+						 (uint32) subscription->token, SUBSCRIPTION_LOCK_KIND);
+	return tag;
 }
 
-/* The caller holds the lock.  If this raises an error, nothing has changed. */
-static void
-lease(PulsarSubscription *subscription, PulsarPartition *partition, PulsarRange range, int messages,
-	  int64 publish_time)
+void
+pulsar_lease_lock(PulsarSubscription *subscription)
 {
-	int level = GetCurrentTransactionNestLevel();
-	PulsarRanges *ranges = pulsar_partition_grow(partition);
-	Hold *hold = find_hold(holds, subscription);
+	LOCKTAG tag = lock_tag(subscription);
 
-	if (level > PULSAR_MAX_LEASE_LEVEL)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("cannot consume under more than %d savepoints", PULSAR_MAX_LEASE_LEVEL));
-	if (hold == NULL || hold->level != level)
-	{
-		bool first = hold == NULL;
-
-		hold = MemoryContextAlloc(TopTransactionContext, sizeof(Hold));
-		*hold = (Hold){holds, subscription, level, 0};
-		holds = hold;
-		subscription->holders += first;
-	}
-	pulsar_rules_lease(ranges, range, holder_at(level));
-	hold->messages += messages;
-	subscription->leased += messages;
-	partition->publish_time = Max(partition->publish_time, publish_time);
-}
-
-/*
- * A statement's snapshot can be older than the messages that it is given.  If it cannot see what
- * the previous consumer did, it could apply message 2 to a row that message 1 has yet to insert.
- */
-static bool
-sees_last_commit(const PulsarPartition *partition)
-{
-	FullTransactionId last = partition->last_committer;
-
-	return !FullTransactionIdIsValid(last) ||
-		   ReadNextFullTransactionId().value - last.value > PG_INT32_MAX ||
-		   !XidInMVCCSnapshot(XidFromFullTransactionId(last), GetActiveSnapshot());
-}
-
-static PulsarPortion *
-copy_portion(const PulsarSlot *slot, PulsarRange run, int64 limit)
-{
-	PulsarPortion *portion = palloc(sizeof(PulsarPortion) + (slot->resident ? slot->size : 0));
-	int end = pulsar_index_in(run.end, slot->ledger, slot->id, slot->info.messages);
-
-	*portion = (PulsarPortion){
-		.entry = {.ledger = slot->ledger, .id = slot->id, .info = slot->info},
-		.first = run.start.index,
-		.end = (int) Min(end, run.start.index + Min(limit, PG_INT32_MAX)),
-		.redeliveries = pulsar_rules_redeliveries(run.tag),
-	};
-	if (slot->resident)
-		portion->entry.data = pulsar_bytes(memcpy(portion + 1, slot->data, slot->size), slot->size);
-	return portion;
-}
-
-/* Returns whether the feeder could now fetch more. */
-static bool
-take_from(PulsarSubscription *subscription, int index, int64 limit, int64 now, PulsarTake *take)
-{
-	PulsarPartition *partition = pulsar_subscription_partition(subscription, index);
-	int64 bytes = 0;
-	PulsarRange run;
-	PulsarSlot *slot = pulsar_window_first_free(partition, now, &run);
-
-	if (slot && !sees_last_commit(partition))
-	{
-		take->unseen = true;
-		return false;
-	}
-
-	while (slot && take->messages < limit && bytes < (int64) TAKE_BYTES &&
-		   list_length(take->portions) < TAKE_ENTRIES)
-	{
-		PulsarPortion *portion = copy_portion(slot, run, limit - take->messages);
-
-		portion->partition = pulsar_partition_at(subscription->partitions, index);
-		take->portions = lappend(take->portions, portion);
-		run.end =
-			pulsar_message_position(slot->ledger, slot->id, portion->end, slot->info.messages);
-		lease(subscription, partition, run, portion->end - portion->first, slot->info.publish_time);
-		subscription->consumer = MyProcNumber + 1;
-		take->messages += portion->end - portion->first;
-		bytes += slot->size;
-		slot = pulsar_window_first_free(partition, now, &run);
-	}
-
-	if (partition->window.next_due != 0 &&
-		(take->next_due == 0 || partition->window.next_due < take->next_due))
-		take->next_due = partition->window.next_due;
-	return take->messages > 0 && take->messages < limit &&
-		   partition->window.bytes > pulsar_window_share(subscription) / 2;
-}
-
-PulsarTake
-pulsar_lease_take(PulsarSubscription *subscription, int64 limit)
-{
-	TimestampTz now = GetCurrentTimestamp();
-	int others;
-	bool hungry = false;
-	PulsarTake take = {0};
-
+	(void) LockAcquire(&tag, RowExclusiveLock, false, false);
 	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
-	subscription->used_at = now;
-	take.answered = subscription->sync_answered;
+	if (subscription->seeker == MyProcNumber + 1)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot consume subscription \"%s\" in a transaction that has moved its cursor",
+				   subscription->name),
+			errhint("Commit first, so that the worker can see that."));
+}
 
-	/* Those who only delete do not stop a transaction that has begun to consume. */
-	others = subscription->holders - (find_hold(holds, subscription) != NULL);
-	take.busy = others > 0 && subscription->consumer != MyProcNumber + 1;
+void
+pulsar_lease_unlock(PulsarSubscription *subscription, bool keep)
+{
+	LOCKTAG tag = lock_tag(subscription);
 
-	for (int i = 0, width = pulsar_subscription_width(subscription);
-		 i < width && !take.busy && take.portions == NIL; i++)
-		hungry = take_from(subscription, (int) (subscription->rotation++ % width), limit,
-						   pulsar_to_unix_ms(now), &take);
-	subscription->takes += take.portions != NIL;
 	LWLockRelease(&subscription->lock);
+	if (!keep)
+		LockRelease(&tag, RowExclusiveLock, false);
+}
 
-	if (hungry)
-		pulsar_wake_worker();
-	return take;
+void
+pulsar_lease_run(PulsarSubscription *subscription, PulsarPartition *partition, PulsarRun run,
+				 int messages, const PulsarKey *keys)
+{
+	PulsarBook book = pulsar_partition_grow(partition);
+	PulsarKeyState *states = pulsar_address(subscription->keys);
+	Hold *hold;
+
+	if (run.state == PULSAR_RECEIVED)
+	{
+		partition->next_expiry = pulsar_sooner(partition->next_expiry, run.taker.until);
+		pulsar_rules_put(book, run);
+		return;
+	}
+
+	hold = present_hold(subscription);
+	if (keys && hold->keys == NULL)
+		hold->keys = MemoryContextAllocZero(TopTransactionContext, sizeof(PulsarKeySet));
+	for (int i = 0; keys && i < messages; i++)
+	{
+		if (keys[i] == PULSAR_NO_KEY || states[keys[i]].holder != 0)
+			continue;
+		states[keys[i]].holder = MyProcNumber + 1;
+		pulsar_keys_add(hold->keys, keys[i]);
+	}
+
+	pulsar_rules_put(book, run);
+	if (run.state == PULSAR_ACKING)
+		hold->acks += messages;
+	else
+	{
+		add_load(&hold->load, (PulsarLoad){messages, run.company});
+		subscription->leased += messages;
+	}
 }
 
 bool
@@ -203,131 +186,237 @@ pulsar_lease_claim(PulsarSubscription *subscription, int partition, PulsarRange 
 				   int64 publish_time)
 {
 	PulsarPartition *state;
+	PulsarRun run;
 	bool claimed;
 
-	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	pulsar_lease_lock(subscription);
 	if ((state = pulsar_subscription_numbered(subscription, partition)) == NULL)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("the partitions of topic \"%s\" changed concurrently", subscription->topic));
+				errmsg("subscription \"%s\" of topic \"%s\" changed concurrently",
+					   subscription->name, subscription->topic));
 
-	claimed = pulsar_rules_first_free(pulsar_partition_ranges(state), &message);
-	if (claimed)
+	run = pulsar_rules_at(pulsar_partition_book(state), message);
+	if ((claimed = pulsar_run_in(&run, PULSAR_UNHELD)))
 	{
-		check_range_count(subscription, state);
-		lease(subscription, state, message, 1, publish_time);
+		if (pulsar_partition_crowded(subscription, state, &run))
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("too many gaps between the acknowledged messages of subscription \"%s\"",
+						   subscription->name),
+					errhint("Consume or delete the older messages first."));
+		pulsar_lease_run(subscription, state, pulsar_rules_lease(run, pulsar_lease_taker(), false),
+						 1, NULL);
+		state->publish_time = Max(state->publish_time, publish_time);
 	}
-	LWLockRelease(&subscription->lock);
+	pulsar_lease_unlock(subscription, claimed);
 	return claimed;
 }
 
-bool
-pulsar_lease_gone(PulsarSubscription *subscription, int partition, PulsarRanges **gone)
+void
+pulsar_lease_suspend(PulsarSubscription *subscription)
 {
-	PulsarPartition *state;
+	LOCKTAG tag = lock_tag(subscription);
+
+	for (Hold *hold = holds; (hold = find_hold(hold, subscription)) != NULL; hold = hold->next)
+	{
+		if (!hold->seeking)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(
+					"cannot seek in subscription \"%s\" in a transaction that has consumed from it",
+					subscription->name));
+	}
+	(void) LockAcquire(&tag, AccessExclusiveLock, false, false);
+	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	present_hold(subscription)->seeking = true;
+	subscription->seeker = MyProcNumber + 1;
+	LWLockRelease(&subscription->lock);
+}
+
+bool
+pulsar_lease_gone(PulsarSubscription *subscription, int partition, PulsarCursor *gone)
+{
+	PulsarPartition *state = NULL;
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
-	if ((state = pulsar_subscription_numbered(subscription, partition)) != NULL)
-		pulsar_rules_collect(pulsar_partition_ranges(state), MyProcNumber, true, gone);
+	if (subscription->seeker != MyProcNumber + 1 &&
+		(state = pulsar_subscription_numbered(subscription, partition)) != NULL)
+	{
+		pulsar_rules_collect_done(pulsar_partition_book(state), PULSAR_EVERYTHING, MyProcNumber,
+								  &gone->done);
+		gone->publish_time = state->publish_time;
+	}
 	LWLockRelease(&subscription->lock);
 	return state != NULL;
 }
 
-int
-pulsar_lease_redeliveries(PulsarSubscription *subscription, int partition, PulsarPosition position)
+PulsarRun
+pulsar_lease_look_up(PulsarSubscription *subscription, PulsarMessageId id)
 {
 	PulsarPartition *state;
-	uint64 tag = 0;
+	PulsarRun run = {0};
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
-	if ((state = pulsar_subscription_numbered(subscription, partition)) != NULL)
-		tag = pulsar_ranges_at(pulsar_partition_ranges(state), position, &position);
+	if ((state = pulsar_subscription_numbered(subscription, id.partition)) != NULL)
+		run = pulsar_rules_at(pulsar_partition_book(state),
+							  (PulsarRange){id.position, PULSAR_LAST_POSITION});
 	LWLockRelease(&subscription->lock);
-	return pulsar_rules_redeliveries(tag);
+	return run;
 }
 
-static void
-insert_cursor_rows(PulsarSubscription *subscription)
+/* Gives what the transaction holds of a partition.  False if there is none of that index. */
+static bool
+collect_held(PulsarSubscription *subscription, int index, int *number, PulsarCursor *cursor,
+			 List **replays)
 {
-	PulsarCursor cursor = {pulsar_ranges_create(), 0};
+	bool exists;
 
-	for (int i = 0;; i++)
+	LWLockAcquire(&subscription->lock, LW_SHARED);
+	if ((exists = index < pulsar_subscription_width(subscription)))
 	{
-		PulsarPartition *partition;
-		int number;
+		PulsarPartition *partition = pulsar_subscription_partition(subscription, index);
+		const PulsarRuns *runs = pulsar_partition_book(partition).runs;
 
-		LWLockAcquire(&subscription->lock, LW_SHARED);
-		if (i >= pulsar_subscription_width(subscription))
-			break;
-		partition = pulsar_subscription_partition(subscription, i);
-		number = pulsar_partition_at(subscription->partitions, i);
-		cursor.done->count = 0;
-		cursor.publish_time = partition->publish_time;
-		pulsar_rules_collect(pulsar_partition_ranges(partition), MyProcNumber, false, &cursor.done);
-		LWLockRelease(&subscription->lock);
-
-		if (cursor.done->count > 0)
-			pulsar_cursor_insert(pulsar_subscription_name(subscription), number, &cursor, false);
+		*number = pulsar_partition_at(subscription->partitions, index);
+		cursor->publish_time = partition->publish_time;
+		for (const PulsarRun *run = runs->items; run < runs->items + runs->count; run++)
+		{
+			if (!pulsar_run_of(run, MyProcNumber))
+				continue;
+			pulsar_ranges_add(&cursor->done, run->range.start, run->range.end);
+			if (run->replayed)
+				*replays = lappend(*replays, memcpy(palloc(sizeof(PulsarPosition)),
+													&run->range.start, sizeof(PulsarPosition)));
+		}
 	}
 	LWLockRelease(&subscription->lock);
-	pfree(cursor.done);
+	return exists;
+}
+
+/* A non-persistent topic delivers nothing twice, so it needs no cursor. */
+static void
+record_consumption(PulsarSubscription *subscription)
+{
+	PulsarSubscriptionName name = pulsar_subscription_name(subscription);
+	PulsarCursor cursor = {pulsar_ranges_create(), 0};
+	List *replays = NIL;
+	ListCell *cell;
+	int number;
+
+	for (int i = 0; collect_held(subscription, i, &number, &cursor, &replays); i++)
+	{
+		if (cursor.done->count > 0 && pulsar_is_persistent(subscription->topic))
+			pulsar_cursor_insert(name, number, &cursor, false);
+		foreach(cell, replays)
+			pulsar_replay_delete(name, (PulsarMessageId){number, *(PulsarPosition *) lfirst(cell)});
+		cursor.done->count = 0;
+		replays = NIL;
+	}
 }
 
 void
 pulsar_lease_pre_commit(void)
 {
 	for (Hold *hold = holds; hold; hold = hold->next)
-		insert_cursor_rows(hold->subscription);
-	committer = GetTopFullTransactionIdIfAny();
+		record_consumption(hold->subscription);
+	committer = GetTopTransactionIdIfAny();
+}
+
+static void
+free_hold(Hold *hold)
+{
+	if (hold->keys)
+		pfree(hold->keys);
+	pfree(hold);
+}
+
+static void
+release_keys(const Hold *hold, bool committed)
+{
+	PulsarKeyState *states = pulsar_address(hold->subscription->keys);
+
+	for (int i = 0; hold->keys && i < PULSAR_KEYS / 64; i++)
+	{
+		for (uint64 word = hold->keys->words[i]; word != 0; word &= word - 1)
+		{
+			PulsarKeyState *state = &states[i * 64 + pg_rightmost_one_pos64(word)];
+
+			*state = (PulsarKeyState){0, committed ? committer : state->committer};
+		}
+	}
 }
 
 /* Ends the first hold, with the subscription's lock held, and releases that. */
 static void
-end_hold(void)
+end_hold(bool committed)
 {
 	Hold *hold = holds;
 	PulsarSubscription *subscription = hold->subscription;
 
 	holds = hold->next;
-	subscription->leased -= hold->messages;
-	subscription->takes++;
+	release_keys(hold, committed);
+	subscription->leased -= hold->load.messages;
+	subscription->outdated |= hold->seeking && committed;
 	if (find_hold(holds, subscription) == NULL)
 	{
 		subscription->holders--;
 		if (subscription->consumer == MyProcNumber + 1)
 			subscription->consumer = 0;
+		if (subscription->seeker == MyProcNumber + 1)
+			subscription->seeker = 0;
 	}
 	LWLockRelease(&subscription->lock);
-	ConditionVariableBroadcast(&subscription->changed);
-	pfree(hold);
+	pulsar_subscription_announce(subscription);
+	free_hold(hold);
 }
 
 void
 pulsar_lease_commit(void)
 {
-	if (holds == NULL)
-		return;
+	bool wake = false;
+
 	while (holds)
 	{
 		PulsarSubscription *subscription = holds->subscription;
 
 		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
-		subscription->commits++;
+		wake |= !subscription->polling;
 		subscription->commit_lsn = Max(subscription->commit_lsn, XactLastCommitEnd);
-		subscription->progress.total_messages += holds->messages;
-		subscription->progress.progress_at = subscription->used_at = GetCurrentTimestamp();
+		if (!holds->seeking)
+		{
+			subscription->commits++;
+			subscription->progress.total_messages += holds->load.messages + holds->acks;
+			subscription->progress.progress_at = subscription->used_at = GetCurrentTimestamp();
+		}
 		for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 		{
 			PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
+			PulsarOutcome outcome =
+				pulsar_rules_commit(pulsar_partition_book(partition).runs, taker_at(0));
 
-			if (pulsar_rules_commit(pulsar_partition_ranges(partition), holder_at(0)))
-			{
-				partition->last_committer = committer;
-				partition->commits = subscription->commits;
-			}
+			if (outcome.unkeyed)
+				partition->committer = committer;
+			if (outcome.any)
+				pulsar_partition_add_news(partition, outcome.span);
 		}
-		end_hold();
+		end_hold(true);
 	}
-	pulsar_wake_worker();
+	if (wake)
+		pulsar_wake_worker();
+}
+
+static void
+merge_hold(Hold *parent, Hold *hold)
+{
+	add_load(&parent->load, hold->load);
+	parent->acks += hold->acks;
+	if (parent->keys == NULL)
+	{
+		parent->keys = hold->keys;
+		hold->keys = NULL;
+	}
+	for (int i = 0; hold->keys && i < PULSAR_KEYS / 64; i++)
+		parent->keys->words[i] |= hold->keys->words[i];
+	free_hold(hold);
 }
 
 void
@@ -342,15 +431,14 @@ pulsar_lease_subcommit(int level)
 		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 		for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 			pulsar_rules_hand_up(
-				pulsar_partition_ranges(pulsar_subscription_partition(subscription, i)),
-				holder_at(level));
+				pulsar_partition_book(pulsar_subscription_partition(subscription, i)).runs,
+				taker_at(level));
 		LWLockRelease(&subscription->lock);
 
 		if (parent && parent->level == level - 1)
 		{
-			parent->messages += hold->messages;
 			*link = hold->next;
-			pfree(hold);
+			merge_hold(parent, hold);
 		}
 		else
 		{
@@ -360,26 +448,52 @@ pulsar_lease_subcommit(int level)
 	}
 }
 
-void
-pulsar_lease_abort(int level)
+/* Says whether the feeder has something to do.  The caller holds the lock. */
+static bool
+release(PulsarSubscription *subscription, int level, int64 failed, const PulsarError *cause)
 {
 	bool stale = false;
 
-	while (holds && holds->level >= level)
+	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 	{
-		PulsarSubscription *subscription = holds->subscription;
+		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
+		PulsarOutcome outcome = pulsar_rules_release(pulsar_partition_book(partition).runs,
+													 taker_at(level), &subscription->terms, failed);
+
+		partition->next_expiry = pulsar_sooner(partition->next_expiry, outcome.next_expiry);
+		if (outcome.any)
+			pulsar_window_reopen(&partition->window);
+		if (outcome.doomed)
+			pulsar_subscription_doom(
+				subscription,
+				(PulsarMessageId){pulsar_partition_at(subscription->partitions, i),
+								  outcome.doomed_at},
+				cause);
+		stale |= partition->window.stale;
+	}
+	return stale || subscription->doomed || subscription->seeker != 0;
+}
+
+void
+pulsar_lease_abort(int level, const PulsarError *cause)
+{
+	bool wake = false;
+
+	/* Every hold is counted before any is ended. */
+	for (Hold *hold = holds; hold && hold->level >= level; hold = hold->next)
+	{
+		PulsarSubscription *subscription = hold->subscription;
 
 		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
-		for (int i = 0; i < pulsar_subscription_width(subscription); i++)
-		{
-			PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
-
-			if (pulsar_rules_release(pulsar_partition_ranges(partition), holder_at(level)))
-				pulsar_window_reopen(&partition->window);
-			stale |= partition->window.stale;
-		}
-		end_hold();
+		wake |= release(subscription, level,
+						cause ? load_from(level, subscription->name).messages : 0, cause);
+		LWLockRelease(&subscription->lock);
 	}
-	if (stale)
+	while (holds && holds->level >= level)
+	{
+		LWLockAcquire(&holds->subscription->lock, LW_EXCLUSIVE);
+		end_hold(false);
+	}
+	if (wake)
 		pulsar_wake_worker();
 }

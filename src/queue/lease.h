@@ -1,48 +1,50 @@
 /*
  * lease.h
- *	  The messages that this backend's transaction has taken.
+ *	  What this backend's transaction holds of subscriptions.
  */
 #ifndef PULSAR_LEASE_H
 #define PULSAR_LEASE_H
 
 #include "queue/subscription.h"
-#include "wire/entry.h"
 
-/* Leased messages "first" to before "end" of one entry. */
-typedef struct PulsarPortion
-{
-	int partition;
-	PulsarEntry entry; /* its data is absent if it must be read from the log */
-	int first;
-	int end;
-	int redeliveries;
-} PulsarPortion;
+/* This transaction, at its present level. */
+extern PulsarTaker pulsar_lease_taker(void);
 
-typedef struct PulsarTake
-{
-	List *portions;
-	int64 messages;
-	bool busy;		 /* another transaction holds the subscription */
-	bool unseen;	 /* there are messages behind a commit that the active snapshot cannot see */
-	int64 next_due;	 /* Unix ms at which a delayed message comes due; or 0 */
-	uint64 answered; /* the subscription's sync_answered, as of this take */
-} PulsarTake;
+/* What it has leased at that level, from all the topics of a subscription of that name. */
+extern PulsarLoad pulsar_lease_load(const PulsarSubscription *subscription);
 
-/* Leases some of the free messages, in order, and at most "limit".  Does not wait. */
-extern PulsarTake pulsar_lease_take(PulsarSubscription *subscription, int64 limit);
+/*
+ * Takes the heavyweight lock that holders share and a seek waits for, and then the subscription's
+ * own, exclusively.  With "keep", the first lasts until the transaction ends.
+ */
+extern void pulsar_lease_lock(PulsarSubscription *subscription);
+extern void pulsar_lease_unlock(PulsarSubscription *subscription, bool keep);
 
-/* Leases one message, unless it is done or leased already. */
+/*
+ * Between those: stores a run that is leased, received or acking, with the keys of its messages if
+ * they are known.  If this raises an error, the run is as it was.
+ */
+extern void pulsar_lease_run(PulsarSubscription *subscription, PulsarPartition *partition,
+							 PulsarRun run, int messages, const PulsarKey *keys);
+
+/* Leases one message, unless it is done or held. */
 extern bool pulsar_lease_claim(PulsarSubscription *subscription, int partition, PulsarRange message,
 							   int64 publish_time);
 
 /*
- * Adds what is done, or leased by this transaction.  False if the subscription is not loaded, in
+ * Waits for the holders, and has the feeder keep away until the transaction ends.  If that commits,
+ * the subscription is loaded afresh.  The caller then waits until it is no longer served.
+ */
+extern void pulsar_lease_suspend(PulsarSubscription *subscription);
+
+/*
+ * Adds what is done, or held by this transaction.  False if the subscription is not loaded, in
  * which case its cursor rows say what is done.
  */
-extern bool pulsar_lease_gone(PulsarSubscription *subscription, int partition, PulsarRanges **gone);
+extern bool pulsar_lease_gone(PulsarSubscription *subscription, int partition, PulsarCursor *gone);
 
-extern int pulsar_lease_redeliveries(PulsarSubscription *subscription, int partition,
-									 PulsarPosition position);
+/* The state of one message; new, if it is not loaded. */
+extern PulsarRun pulsar_lease_look_up(PulsarSubscription *subscription, PulsarMessageId id);
 
 extern bool pulsar_lease_any(void);
 
@@ -50,6 +52,8 @@ extern bool pulsar_lease_any(void);
 extern void pulsar_lease_pre_commit(void);
 extern void pulsar_lease_commit(void);
 extern void pulsar_lease_subcommit(int level);
-extern void pulsar_lease_abort(int level);
+
+/* "cause" is NULL if the rollback was no fault of the messages. */
+extern void pulsar_lease_abort(int level, const PulsarError *cause);
 
 #endif

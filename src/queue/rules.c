@@ -2,154 +2,369 @@
  * rules.c
  *	  The states of a partition's messages.
  *
- * From its low bits up, a tag holds the state, the redeliveries, and a holder's level and process.
+ * When messages fail together, any of them may be at fault.  So where there is a limit on
+ * redeliveries they are handed out in smaller and smaller groups, and only one that fails alone is
+ * doomed.
  */
 #include "postgres.h"
 
 #include "queue/rules.h"
 
-typedef enum State
+/* The index of the first run that ends after "position", or the count. */
+static int
+search(const PulsarRuns *runs, PulsarPosition position)
 {
-	STATE_NEW = 0,
-	STATE_DONE = PULSAR_DONE,
-	STATE_RETURNED,
-	STATE_LEASED
-} State;
+	int low = 0;
 
-#define REDELIVERIES_SHIFT 3
-#define LEVEL_SHIFT 24
-#define PROCESS_SHIFT 44
-#define MAX_REDELIVERIES ((1 << (LEVEL_SHIFT - REDELIVERIES_SHIFT)) - 1)
+	for (int high = runs->count; low < high;)
+	{
+		int middle = low + (high - low) / 2;
 
-static uint64
-make_tag(State state, int redeliveries, PulsarHolder holder)
-{
-	return state | (uint64) Min(redeliveries, MAX_REDELIVERIES) << REDELIVERIES_SHIFT |
-		   (uint64) holder.level << LEVEL_SHIFT | (uint64) holder.process << PROCESS_SHIFT;
+		if (pulsar_before(position, runs->items[middle].range.end))
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
 }
 
-static State
-state_of(uint64 tag)
+PulsarRun
+pulsar_rules_at(PulsarBook book, PulsarRange range)
 {
-	return (State) (tag & ((1 << REDELIVERIES_SHIFT) - 1));
-}
+	int i = search(book.runs, range.start);
+	PulsarPosition until;
+	PulsarRun run = {0};
 
-int
-pulsar_rules_redeliveries(uint64 tag)
-{
-	return (int) (tag >> REDELIVERIES_SHIFT & MAX_REDELIVERIES);
+	if (i < book.runs->count && !pulsar_before(range.start, book.runs->items[i].range.start))
+	{
+		run = book.runs->items[i];
+		until = run.range.end;
+	}
+	else
+	{
+		run.state = pulsar_ranges_at(book.taken, range.start, &until) ? PULSAR_DONE : PULSAR_NEW;
+		if (i < book.runs->count)
+			until = pulsar_earlier(until, book.runs->items[i].range.start);
+	}
+	run.range = (PulsarRange){range.start, pulsar_earlier(until, range.end)};
+	return run;
 }
 
 static bool
-held_by(uint64 tag, PulsarHolder holder)
+continues(const PulsarRun *a, const PulsarRun *b)
 {
-	return state_of(tag) == STATE_LEASED && (int) (tag >> PROCESS_SHIFT) == holder.process &&
-		   (int) (tag >> LEVEL_SHIFT & PULSAR_MAX_LEASE_LEVEL) >= holder.level;
+	return a->state == b->state && a->taker.ticket == 0 && b->taker.ticket == 0 && !a->replayed &&
+		   !b->replayed && a->state != PULSAR_DOOMED && a->taker.process == b->taker.process &&
+		   a->taker.level == b->taker.level && a->taker.until == b->taker.until &&
+		   a->redeliveries == b->redeliveries && a->company == b->company && a->key == b->key &&
+		   a->keyed == b->keyed && !pulsar_before(a->range.end, b->range.start);
+}
+
+/* Drops the items that are done or empty, and merges neighbours.  Returns how many are left. */
+static int
+normalize(PulsarRun *items, int count)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		if (items[i].state == PULSAR_DONE ||
+			!pulsar_before(items[i].range.start, items[i].range.end))
+			continue;
+		if (kept > 0 && continues(&items[kept - 1], &items[i]))
+			items[kept - 1].range.end = items[i].range.end;
+		else if (kept++ != i)
+			items[kept - 1] = items[i];
+	}
+	return kept;
+}
+
+void
+pulsar_rules_put(PulsarBook book, PulsarRun run)
+{
+	PulsarRuns *runs = book.runs;
+	int at = search(runs, run.range.start);
+	bool inside = at < runs->count && !pulsar_before(run.range.start, runs->items[at].range.start);
+	int first = Max(at - 1, 0);
+	int past = Min(at + inside + 1, runs->count);
+	PulsarRun pieces[5];
+	int count = 0;
+
+	if (first < at)
+		pieces[count++] = runs->items[first];
+	if (inside)
+	{
+		pieces[count] = pieces[count + 2] = runs->items[at];
+		pieces[count].range.end = run.range.start;
+		pieces[count + 2].range.start = run.range.end;
+	}
+	pieces[count + inside] = run;
+	count += inside ? 3 : 1;
+	if (at + inside < past)
+		pieces[count++] = runs->items[past - 1];
+	count = normalize(pieces, count);
+
+	if (first + count != past)
+		memmove(&runs->items[first + count], &runs->items[past],
+				(runs->count - past) * sizeof(PulsarRun));
+	memcpy(&runs->items[first], pieces, count * sizeof(PulsarRun));
+	runs->count += count - (past - first);
+	if (!inside)
+		pulsar_ranges_insert(book.taken, run.range);
 }
 
 bool
-pulsar_rules_first_free(const PulsarRanges *set, PulsarRange *range)
+pulsar_rules_any(PulsarBook book, PulsarRange range, int states)
 {
-	while (pulsar_before(range->start, range->end))
+	while (pulsar_before(range.start, range.end))
 	{
-		PulsarPosition until;
+		PulsarRun run = pulsar_rules_at(book, range);
 
-		range->tag = pulsar_ranges_at(set, range->start, &until);
-		if (state_of(range->tag) == STATE_NEW || state_of(range->tag) == STATE_RETURNED)
-		{
-			if (pulsar_before(until, range->end))
-				range->end = until;
+		if (pulsar_run_in(&run, states))
 			return true;
-		}
-		range->start = until;
+		range.start = run.range.end;
 	}
 	return false;
 }
 
-void
-pulsar_rules_lease(PulsarRanges *set, PulsarRange range, PulsarHolder holder)
+int
+pulsar_rules_count(PulsarBook book, PulsarRange range, int count, int states)
 {
-	range.tag = make_tag(STATE_LEASED, pulsar_rules_redeliveries(range.tag), holder);
-	pulsar_ranges_assign(set, range);
-}
+	int found = 0;
 
-/* Moves the leases of "holder" to "state"; if that is leased, under "heir". */
-static bool
-end_leases(PulsarRanges *set, PulsarHolder holder, State state, PulsarHolder heir)
-{
-	bool found = false;
-
-	for (int i = 0; i < set->count; i++)
+	while (pulsar_before(range.start, range.end))
 	{
-		uint64 *tag = &set->items[i].tag;
-		int redeliveries = pulsar_rules_redeliveries(*tag) + (state == STATE_RETURNED);
+		PulsarRun run = pulsar_rules_at(book, range);
 
-		if (!held_by(*tag, holder))
-			continue;
-		*tag = state == STATE_DONE ? PULSAR_DONE : make_tag(state, redeliveries, heir);
-		found = true;
+		if (pulsar_run_in(&run, states))
+			found += pulsar_index_in(run.range.end, range.start.ledger, range.start.entry, count) -
+					 range.start.index;
+		range.start = run.range.end;
 	}
-	if (found)
-		pulsar_ranges_normalize(set);
 	return found;
 }
 
-bool
-pulsar_rules_commit(PulsarRanges *set, PulsarHolder holder)
+PulsarRun
+pulsar_rules_lease(PulsarRun run, PulsarTaker taker, bool keyed)
 {
-	return end_leases(set, holder, STATE_DONE, (PulsarHolder){0, 0});
+	run.state = taker.ticket ? PULSAR_RECEIVED : PULSAR_LEASED;
+	run.taker = taker;
+	run.keyed = keyed;
+	run.key = PULSAR_NO_KEY;
+	return run;
 }
 
 bool
-pulsar_rules_hand_up(PulsarRanges *set, PulsarHolder holder)
+pulsar_rules_redeem(PulsarBook book, PulsarPosition position, uint64 ticket, PulsarRun *run)
 {
-	return end_leases(set, holder, STATE_LEASED, (PulsarHolder){holder.process, holder.level - 1});
+	*run = pulsar_rules_at(book, (PulsarRange){position, PULSAR_LAST_POSITION});
+	if (run->taker.ticket != ticket || run->state == PULSAR_DOOMED)
+		return false;
+	if (pulsar_run_in(run, PULSAR_UNHELD))
+	{
+		run->state = PULSAR_RECEIVED;
+		run->redeliveries--;
+	}
+	return true;
 }
 
-bool
-pulsar_rules_release(PulsarRanges *set, PulsarHolder holder)
+static int64
+backoff_after(const PulsarTerms *terms, int redeliveries)
 {
-	return end_leases(set, holder, STATE_RETURNED, (PulsarHolder){0, 0});
+	int64 delay = terms->backoff;
+
+	for (int i = 0; i < redeliveries && delay > 0 && delay < terms->max_backoff; i++)
+		delay *= 2;
+	return Min(delay, terms->max_backoff);
+}
+
+/* Counts a failure, and says whether the message has now had too many. */
+static bool
+count_failure(PulsarRun *run, const PulsarTerms *terms)
+{
+	run->redeliveries += run->redeliveries < PG_INT32_MAX;
+	return terms->max_redeliveries >= 0 && run->redeliveries > terms->max_redeliveries;
+}
+
+PulsarRun
+pulsar_rules_nack(PulsarRun run, const PulsarTerms *terms, int64 now, int64 delay, bool doom)
+{
+	run.taker =
+		(PulsarTaker){.until = now + (delay >= 0 ? delay : backoff_after(terms, run.redeliveries))};
+	run.state = count_failure(&run, terms) || doom ? PULSAR_DOOMED : PULSAR_RESTING;
+	return run;
+}
+
+/* Takes note of a run that has changed. */
+static void
+note(PulsarOutcome *outcome, const PulsarRun *run)
+{
+	if (!outcome->any)
+		outcome->span.start = run->range.start;
+	outcome->span.end = run->range.end;
+	outcome->any = true;
+	outcome->unkeyed |= !run->keyed;
+	if (run->state == PULSAR_DOOMED)
+	{
+		outcome->doomed = true;
+		outcome->doomed_at = run->range.start;
+	}
+}
+
+static bool
+ends_with(const PulsarRun *run, PulsarTaker taker)
+{
+	return pulsar_run_of(run, taker.process) && run->taker.level >= taker.level;
+}
+
+PulsarOutcome
+pulsar_rules_commit(PulsarRuns *runs, PulsarTaker taker)
+{
+	PulsarOutcome outcome = {0};
+
+	for (PulsarRun *run = runs->items; run < runs->items + runs->count; run++)
+	{
+		if (!ends_with(run, taker))
+			continue;
+		run->state = PULSAR_DONE;
+		note(&outcome, run);
+	}
+	if (outcome.any)
+		runs->count = normalize(runs->items, runs->count);
+	return outcome;
 }
 
 void
-pulsar_rules_forget_done(PulsarRanges *set)
+pulsar_rules_hand_up(PulsarRuns *runs, PulsarTaker taker)
 {
-	for (int i = 0; i < set->count; i++)
+	for (PulsarRun *run = runs->items; run < runs->items + runs->count; run++)
 	{
-		if (set->items[i].tag == PULSAR_DONE)
-			set->items[i].tag = 0;
+		if (ends_with(run, taker))
+			run->taker.level = taker.level - 1;
 	}
-	pulsar_ranges_normalize(set);
+	runs->count = normalize(runs->items, runs->count);
+}
+
+static void
+give_back(PulsarRun *run, const PulsarTerms *terms, int64 failed)
+{
+	run->state = PULSAR_RETURNED;
+	run->taker = (PulsarTaker){0};
+	if (failed > 0 && count_failure(run, terms) && failed == 1)
+		run->state = PULSAR_DOOMED;
+	if (failed > 0 && terms->max_redeliveries >= 0)
+		run->company = (int) Min((failed + 1) / 2, PG_INT32_MAX);
+}
+
+/* An acknowledgement that is rolled back leaves its receipt as it was. */
+PulsarOutcome
+pulsar_rules_release(PulsarRuns *runs, PulsarTaker taker, const PulsarTerms *terms, int64 failed)
+{
+	PulsarOutcome outcome = {0};
+
+	for (PulsarRun *run = runs->items; run < runs->items + runs->count; run++)
+	{
+		if (!ends_with(run, taker))
+			continue;
+		if (run->state == PULSAR_ACKING)
+		{
+			run->state = PULSAR_RECEIVED;
+			outcome.next_expiry = pulsar_sooner(outcome.next_expiry, run->taker.until);
+			continue;
+		}
+		give_back(run, terms, failed);
+		note(&outcome, run);
+	}
+	if (outcome.any)
+		runs->count = normalize(runs->items, runs->count);
+	return outcome;
+}
+
+/* Whether no other message of its ticket is left.  They are most likely its neighbours. */
+static bool
+is_last_of_ticket(const PulsarRuns *runs, int at)
+{
+	uint64 ticket = runs->items[at].taker.ticket;
+
+	for (int step = 1; step <= at || at + step < runs->count; step++)
+	{
+		if ((step <= at && runs->items[at - step].taker.ticket == ticket) ||
+			(at + step < runs->count && runs->items[at + step].taker.ticket == ticket))
+			return false;
+	}
+	return true;
+}
+
+PulsarOutcome
+pulsar_rules_expire(PulsarRuns *runs, const PulsarTerms *terms, int64 now)
+{
+	PulsarOutcome outcome = {0};
+
+	for (int i = 0; i < runs->count; i++)
+	{
+		PulsarRun *run = &runs->items[i];
+
+		if (run->state == PULSAR_RECEIVED && run->taker.until <= now)
+		{
+			run->taker.until += backoff_after(terms, run->redeliveries);
+			run->state = count_failure(run, terms) && is_last_of_ticket(runs, i) ? PULSAR_DOOMED
+																				 : PULSAR_RESTING;
+			if (terms->max_redeliveries >= 0 && run->redeliveries >= terms->max_redeliveries)
+				run->company = 1;
+			note(&outcome, run);
+		}
+		if (run->state == PULSAR_RESTING && run->taker.until <= now)
+		{
+			run->state = PULSAR_RETURNED;
+			note(&outcome, run);
+		}
+		if (run->state == PULSAR_RECEIVED || run->state == PULSAR_RESTING)
+			outcome.next_expiry = pulsar_sooner(outcome.next_expiry, run->taker.until);
+	}
+	return outcome;
 }
 
 void
-pulsar_rules_collect(const PulsarRanges *set, int process, bool done, PulsarRanges **out)
+pulsar_rules_raise_floor(PulsarBook book, PulsarPosition floor)
 {
-	for (int i = 0; i < set->count; i++)
-	{
-		const PulsarRange *range = &set->items[i];
+	PulsarRuns *runs = book.runs;
+	bool changed = false;
 
-		if (range->tag == PULSAR_DONE ? done : held_by(range->tag, (PulsarHolder){process, 0}))
-			pulsar_ranges_add(out, range->start, range->end);
+	pulsar_ranges_insert(book.taken, (PulsarRange){PULSAR_FIRST_POSITION, floor});
+	for (PulsarRun *run = runs->items;
+		 run < runs->items + runs->count && pulsar_before(run->range.start, floor); run++)
+	{
+		if (!pulsar_run_in(run, PULSAR_UNHELD) || run->replayed)
+			continue;
+		run->range.start = pulsar_earlier(floor, run->range.end);
+		changed = true;
 	}
+	if (changed)
+		runs->count = normalize(runs->items, runs->count);
 }
 
-int
-pulsar_rules_count_undone(const PulsarRanges *set, int64 ledger, int64 entry, int count)
+void
+pulsar_rules_collect_done(PulsarBook book, PulsarRange span, int process, PulsarRanges **out)
 {
-	int undone = 0;
-
-	for (int index = 0; index < count;)
+	for (int i = pulsar_ranges_search(book.taken, span.start); i < book.taken->count; i++)
 	{
-		PulsarPosition until;
-		uint64 tag = pulsar_ranges_at(set, (PulsarPosition){ledger, entry, index}, &until);
-		int end = pulsar_index_in(until, ledger, entry, count);
+		PulsarRange range = pulsar_range(book.taken, i);
 
-		undone += tag == PULSAR_DONE ? 0 : end - index;
-		index = end;
+		if (!pulsar_before(range.start, span.end))
+			break;
+		for (int at = search(book.runs, range.start); at < book.runs->count; at++)
+		{
+			const PulsarRun *run = &book.runs->items[at];
+
+			if (!pulsar_before(run->range.start, range.end))
+				break;
+			if (run->replayed || pulsar_run_of(run, process))
+				continue;
+			pulsar_ranges_add(out, range.start, run->range.start);
+			range.start = run->range.end;
+		}
+		pulsar_ranges_add(out, range.start, range.end);
 	}
-	return undone;
 }
 
 /* A broker takes an acknowledgement of any message for one of its whole entry. */
@@ -163,28 +378,31 @@ whole_entries(PulsarRange range)
 }
 
 bool
-pulsar_rules_untold(const PulsarRanges *set, const PulsarRanges *told, int64 limit,
-					PulsarRanges **out)
+pulsar_rules_untold(const PulsarRanges *done, const PulsarRanges *told, bool cumulative,
+					int64 limit, PulsarRanges **out)
 {
-	for (int i = 0; i < set->count; i++)
+	for (int i = 0; i < done->count; i++)
 	{
-		PulsarRange range = whole_entries(set->items[i]);
+		PulsarRange range = whole_entries(pulsar_range(done, i));
 
-		if (range.tag != PULSAR_DONE || pulsar_ranges_cover(told, range.start, range.end))
+		if (!pulsar_before(range.start, range.end) ||
+			pulsar_ranges_cover(told, range.start, range.end))
 			continue;
-		if (range.start.ledger != range.end.ledger)
+		if (cumulative && range.start.ledger < 0)
 		{
 			pulsar_ranges_add(out, range.start, range.end); /* the floor, which costs one id */
 			continue;
 		}
 
+		/* We cannot name the entries of earlier ledgers.  If the log needs to hear of them, it
+		 * sends them. */
+		range.start = pulsar_later(range.start, pulsar_entry_start(range.end.ledger, 0));
 		while (pulsar_before(range.start, range.end))
 		{
 			PulsarPosition until;
-			bool known = pulsar_ranges_at(told, range.start, &until) != 0;
+			bool known = pulsar_ranges_at(told, range.start, &until);
 
-			if (pulsar_before(range.end, until))
-				until = range.end;
+			until = pulsar_earlier(until, range.end);
 			if (!known)
 			{
 				if (limit <= 0)

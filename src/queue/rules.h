@@ -1,57 +1,166 @@
 /*
  * rules.h
- *	  The states of a partition's messages, and how they change.  Pure functions over a range set.
+ *	  The states of a partition's messages, and how they change.  Pure functions.
  *
- * A message is free, leased or done.  Free messages that have never been handed out are not in the
- * set at all.  Only leasing can add ranges, so ending a lease needs no memory and cannot fail.
+ * A book has the ranges of the messages that were ever taken, and a run for each stretch of those
+ * that is not done.  The ranges can be many, and the runs are few.  Ending a lease only changes or
+ * removes runs, so it needs no memory and cannot fail.  Times are Unix milliseconds.
  */
 #ifndef PULSAR_RULES_H
 #define PULSAR_RULES_H
 
-#include "wire/range.h"
+#include "wire/subscription.h"
 
-/* The tag of done ranges, which is also that of a stored cursor. */
-#define PULSAR_DONE PULSAR_MEMBER
+typedef enum PulsarState
+{
+	PULSAR_NEW,
+	PULSAR_DONE,
+	PULSAR_RETURNED, /* free again */
+	PULSAR_RESTING,	 /* until its back-off is over */
+	PULSAR_LEASED,	 /* by a transaction */
+	PULSAR_RECEIVED, /* by whoever has its receipt, until a time */
+	PULSAR_ACKING,	 /* by a transaction that has shown that receipt */
+	PULSAR_DOOMED	 /* to become a dead letter */
+} PulsarState;
 
-#define PULSAR_MAX_LEASE_LEVEL ((1 << 20) - 1)
+/* Sets of states. */
+#define PULSAR_IN(state) (1 << (state))
+#define PULSAR_FREE (PULSAR_IN(PULSAR_NEW) | PULSAR_IN(PULSAR_RETURNED))
+#define PULSAR_UNHELD (PULSAR_FREE | PULSAR_IN(PULSAR_RESTING))
+#define PULSAR_HELD                                                                                \
+	(PULSAR_IN(PULSAR_LEASED) | PULSAR_IN(PULSAR_RECEIVED) | PULSAR_IN(PULSAR_ACKING))
+#define PULSAR_UNDONE (PULSAR_UNHELD | PULSAR_HELD | PULSAR_IN(PULSAR_DOOMED))
 
-/* A transaction, by its process, at a depth of subtransactions. */
-typedef struct PulsarHolder
+/* Keys are known by a hash.  Two that share one are merely handed out as one. */
+typedef uint16 PulsarKey;
+
+#define PULSAR_KEYS 16384
+#define PULSAR_NO_KEY 0 /* never blocked */
+
+/* A transaction, at a depth of subtransactions; or with a ticket, one call of receive() in it. */
+typedef struct PulsarTaker
 {
 	int process;
 	int level;
-} PulsarHolder;
+	uint64 ticket;
+	int64 until; /* when the ticket's leases end */
+} PulsarTaker;
 
-/* Narrows "range" to its first run of free messages that share a tag.  False if there is none. */
-extern bool pulsar_rules_first_free(const PulsarRanges *set, PulsarRange *range);
+/* Messages in one state.  A run with a ticket, or that is replayed, is one message. */
+typedef struct PulsarRun
+{
+	PulsarRange range;
+	PulsarTaker taker; /* the last; for a resting run, "until" is the end of the rest */
+	int redeliveries;
+	int company;   /* if not 0, its taker may hold only so many messages */
+	PulsarKey key; /* of a run with a ticket */
+	uint8 state;
+	bool keyed;	   /* its taker knew its keys */
+	bool replayed; /* it is a dead letter's, and not the log's */
+} PulsarRun;
 
-/* How often the messages with this tag have been given back. */
-extern int pulsar_rules_redeliveries(uint64 tag);
+/* In order.  It holds no pointer. */
+typedef struct PulsarRuns
+{
+	int count;
+	int capacity;
+	PulsarRun items[FLEXIBLE_ARRAY_MEMBER];
+} PulsarRuns;
 
-/* Leases all or part of what pulsar_rules_first_free() gave.  Needs room for two more ranges. */
-extern void pulsar_rules_lease(PulsarRanges *set, PulsarRange range, PulsarHolder holder);
+#define PULSAR_RUNS_SIZE(capacity)                                                                 \
+	(offsetof(PulsarRuns, items) + (size_t) (capacity) * sizeof(PulsarRun))
 
-/* These act on the process's leases at the holder's level and deeper, and say if it had any. */
-extern bool pulsar_rules_commit(PulsarRanges *set, PulsarHolder holder);
-extern bool pulsar_rules_hand_up(PulsarRanges *set, PulsarHolder holder);
-extern bool pulsar_rules_release(PulsarRanges *set, PulsarHolder holder);
+typedef struct PulsarBook
+{
+	PulsarRanges *taken;
+	PulsarRuns *runs;
+} PulsarBook;
 
-/* Makes the done messages free again. */
-extern void pulsar_rules_forget_done(PulsarRanges *set);
+/* What became of some leases or rests. */
+typedef struct PulsarOutcome
+{
+	bool any;
+	bool unkeyed;	  /* one of them was not keyed */
+	PulsarRange span; /* that holds them all */
+	bool doomed;	  /* one of them is, at "doomed_at" */
+	PulsarPosition doomed_at;
+	int64 next_expiry; /* of those that are received or resting; or 0 */
+} PulsarOutcome;
 
-/* Adds to "out" the ranges that "process" has leased, and with "done" those that are done. */
-extern void pulsar_rules_collect(const PulsarRanges *set, int process, bool done,
-								 PulsarRanges **out);
+static inline bool
+pulsar_run_in(const PulsarRun *run, int states)
+{
+	return (PULSAR_IN(run->state) & states) != 0;
+}
 
-/* The messages of an entry that are not done. */
-extern int pulsar_rules_count_undone(const PulsarRanges *set, int64 ledger, int64 entry, int count);
+/* Whether the transaction in "process" holds it. */
+static inline bool
+pulsar_run_of(const PulsarRun *run, int process)
+{
+	return (run->state == PULSAR_LEASED || run->state == PULSAR_ACKING) &&
+		   run->taker.process == process;
+}
+
+/* The earlier of two times, where 0 is never. */
+static inline int64
+pulsar_sooner(int64 a, int64 b)
+{
+	return a == 0 || (b != 0 && b < a) ? b : a;
+}
+
+/* The run that begins "range", cut to fit in that.  New and done messages are given one too. */
+extern PulsarRun pulsar_rules_at(PulsarBook book, PulsarRange range);
+
+/* Stores a change to all or part of what that gave.  Needs room for one range and two runs. */
+extern void pulsar_rules_put(PulsarBook book, PulsarRun run);
+
+/* Whether a message in "range" is in one of "states". */
+extern bool pulsar_rules_any(PulsarBook book, PulsarRange range, int states);
+
+/* How many are, in a range that lies in one entry of "count" messages. */
+extern int pulsar_rules_count(PulsarBook book, PulsarRange range, int count, int states);
+
+/* A run that is not held, as "taker" would hold it. */
+extern PulsarRun pulsar_rules_lease(PulsarRun run, PulsarTaker taker, bool keyed);
 
 /*
- * Adds to "out" the whole entries that are done in "set" and missing from "told", up to about
- * "limit" of them.  Each range lies in one ledger or begins at the first position.  Returns false
- * if it stopped at the limit.
+ * Gives the received message that a ticket is good for: until it is nacked or handed out again,
+ * even if its lease has run out.
  */
-extern bool pulsar_rules_untold(const PulsarRanges *set, const PulsarRanges *told, int64 limit,
-								PulsarRanges **out);
+extern bool pulsar_rules_redeem(PulsarBook book, PulsarPosition position, uint64 ticket,
+								PulsarRun *run);
+
+/* What becomes of a received message that is given back.  A negative delay means its back-off. */
+extern PulsarRun pulsar_rules_nack(PulsarRun run, const PulsarTerms *terms, int64 now, int64 delay,
+								   bool doom);
+
+/* These act on a transaction's leases at the taker's level and deeper. */
+extern PulsarOutcome pulsar_rules_commit(PulsarRuns *runs, PulsarTaker taker);
+extern void pulsar_rules_hand_up(PulsarRuns *runs, PulsarTaker taker);
+
+/* "failed" is how many messages failed together; or 0 if the rollback was no fault of theirs. */
+extern PulsarOutcome pulsar_rules_release(PulsarRuns *runs, PulsarTaker taker,
+										  const PulsarTerms *terms, int64 failed);
+
+/* Ends the receipts' leases and the rests that are over. */
+extern PulsarOutcome pulsar_rules_expire(PulsarRuns *runs, const PulsarTerms *terms, int64 now);
+
+/* All before "floor" that nobody holds is done.  Needs room for one range. */
+extern void pulsar_rules_raise_floor(PulsarBook book, PulsarPosition floor);
+
+/*
+ * Adds to "out" what the log need not deliver again, at least where that lies in "span"; and with
+ * it what the transaction in "process" holds, unless that is -1.
+ */
+extern void pulsar_rules_collect_done(PulsarBook book, PulsarRange span, int process,
+									  PulsarRanges **out);
+
+/*
+ * Adds to "out" the whole entries that are in "done" and missing from "told", up to about "limit"
+ * of them.  Each range lies in one ledger or, if "cumulative", begins at the first position.
+ * Returns false if it stopped at the limit.
+ */
+extern bool pulsar_rules_untold(const PulsarRanges *done, const PulsarRanges *told, bool cumulative,
+								int64 limit, PulsarRanges **out);
 
 #endif

@@ -6,6 +6,12 @@
 
 #include "queue/window.h"
 
+/* Bounds the gaps between a subscription's done messages, and its runs. */
+#define MAX_GAPS 250000
+#define MIN_GAPS 1000 /* for each partition */
+
+#define KEYS_SIZE ((int64) sizeof(PulsarKeyState) * PULSAR_KEYS)
+
 static PulsarSubscription *
 search(PulsarSubscriptionName name)
 {
@@ -22,10 +28,15 @@ static PulsarSubscription *
 add(PulsarSubscriptionName name)
 {
 	size_t length = strlen(name.place.topic);
-	dsa_pointer pointer =
-		dsa_allocate0(pulsar_area, offsetof(PulsarSubscription, topic) + length + 1);
-	PulsarSubscription *subscription = pulsar_address(pointer);
+	PulsarSubscription *subscription;
+	dsa_pointer pointer;
+	uint64 token;
 
+	if (!pg_strong_random(&token, sizeof(token)))
+		elog(ERROR, "could not generate a random token");
+	pointer = dsa_allocate0(pulsar_area, offsetof(PulsarSubscription, topic) + length + 1);
+	subscription = pulsar_address(pointer);
+	subscription->token = token >> 1;
 	LWLockInitialize(&subscription->lock, pulsar_anchor->tranche);
 	ConditionVariableInit(&subscription->changed);
 	subscription->partitions = -1;
@@ -50,42 +61,161 @@ pulsar_subscription_find(PulsarSubscriptionName name, bool create)
 	return subscription;
 }
 
-static dsa_pointer
-copy_ranges(const PulsarRanges *ranges, int capacity)
+dsa_pointer
+pulsar_subscriptions(void)
 {
-	dsa_pointer pointer = dsa_allocate(pulsar_area, PULSAR_RANGES_SIZE(capacity));
-	PulsarRanges *copy = pulsar_address(pointer);
+	dsa_pointer head;
 
-	memcpy(copy, ranges, PULSAR_RANGES_SIZE(ranges->count));
-	copy->capacity = capacity;
-	return pointer;
-}
-
-PulsarRanges *
-pulsar_partition_grow(PulsarPartition *partition)
-{
-	PulsarRanges *ranges = pulsar_partition_ranges(partition);
-	int capacity = ranges->count + ranges->count / 2 + 8;
-	dsa_pointer old = partition->ranges;
-
-	/* It also shrinks here, after many gaps have closed. */
-	if (ranges->count + 2 <= ranges->capacity && ranges->capacity <= 16 * capacity)
-		return ranges;
-	partition->ranges = copy_ranges(ranges, capacity);
-	dsa_free(pulsar_area, old);
-	return pulsar_partition_ranges(partition);
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	head = pulsar_database->subscriptions;
+	LWLockRelease(&pulsar_database->lock);
+	return head;
 }
 
 void
-pulsar_partition_mark_done(PulsarPartition *partition, PulsarPosition start, PulsarPosition end)
+pulsar_subscription_announce(PulsarSubscription *subscription)
 {
-	pulsar_ranges_assign(pulsar_partition_grow(partition), (PulsarRange){start, end, PULSAR_DONE});
+	ConditionVariableBroadcast(&subscription->changed);
+	ConditionVariableBroadcast(&pulsar_database->changed);
+}
+
+static int
+roomy(int count)
+{
+	return count + count / 2 + 8;
+}
+
+static void
+free_taken(PulsarPartition *partition)
+{
+	if (DsaPointerIsValid(partition->taken))
+		pulsar_buffer_free(
+			&partition->taken,
+			(int64) PULSAR_RANGES_SIZE(pulsar_partition_book(partition).taken->capacity));
+}
+
+static void
+free_runs(PulsarPartition *partition)
+{
+	if (DsaPointerIsValid(partition->runs))
+		pulsar_buffer_free(&partition->runs, (int64) PULSAR_RUNS_SIZE(
+												 pulsar_partition_book(partition).runs->capacity));
+}
+
+static void
+replace_taken(PulsarPartition *partition, const PulsarRanges *taken)
+{
+	int capacity = roomy(taken->count);
+	dsa_pointer copy = pulsar_buffer_allocate((int64) PULSAR_RANGES_SIZE(capacity));
+
+	pulsar_ranges_copy(pulsar_address(copy), capacity, taken);
+	free_taken(partition);
+	partition->taken = copy;
+}
+
+static void
+replace_runs(PulsarPartition *partition, const PulsarRuns *runs)
+{
+	int capacity = roomy(runs->count);
+	dsa_pointer copy = pulsar_buffer_allocate((int64) PULSAR_RUNS_SIZE(capacity));
+
+	((PulsarRuns *) memcpy(pulsar_address(copy), runs, PULSAR_RUNS_SIZE(runs->count)))->capacity =
+		capacity;
+	free_runs(partition);
+	partition->runs = copy;
+}
+
+/* It also shrinks here, after many gaps have closed. */
+PulsarBook
+pulsar_partition_grow(PulsarPartition *partition)
+{
+	PulsarBook book = pulsar_partition_book(partition);
+
+	if (pulsar_ranges_room(book.taken) < 1 || book.taken->capacity > 16 * roomy(book.taken->count))
+		replace_taken(partition, book.taken);
+	if (book.runs->capacity < book.runs->count + 2 ||
+		book.runs->capacity > 16 * roomy(book.runs->count))
+		replace_runs(partition, book.runs);
+	return pulsar_partition_book(partition);
+}
+
+/* What was taken before adds no gap and at worst a few runs, and must be able to finish. */
+bool
+pulsar_partition_crowded(const PulsarSubscription *subscription, const PulsarPartition *partition,
+						 const PulsarRun *run)
+{
+	int limit = Max(MAX_GAPS / pulsar_partition_count(subscription->partitions), MIN_GAPS);
+	PulsarBook book = pulsar_partition_book(partition);
+
+	if (Max(book.taken->count, book.runs->count) < limit ||
+		pulsar_ranges_cover(book.taken, run->range.start, run->range.end))
+		return false;
+	return book.runs->count >= limit || !pulsar_ranges_touch(book.taken, run->range);
+}
+
+void
+pulsar_partition_forget(PulsarPartition *partition)
+{
+	const PulsarRuns *runs = pulsar_partition_book(partition).runs;
+	PulsarRanges *taken = pulsar_ranges_create();
+
+	for (int i = 0; i < runs->count; i++)
+		pulsar_ranges_add(&taken, runs->items[i].range.start, runs->items[i].range.end);
+	replace_taken(partition, taken);
+}
+
+void
+pulsar_partition_add_news(PulsarPartition *partition, PulsarRange range)
+{
+	if (partition->has_news)
+		range = (PulsarRange){pulsar_earlier(range.start, partition->news.start),
+							  pulsar_later(range.end, partition->news.end)};
+	partition->news = range;
+	partition->has_news = partition->window.untidy = true;
+	partition->commits++;
+}
+
+int64
+pulsar_subscription_receipts(const PulsarSubscription *subscription)
+{
+	int64 count = 0;
+
+	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
+	{
+		const PulsarRuns *runs =
+			pulsar_partition_book(pulsar_subscription_partition(subscription, i)).runs;
+
+		for (int at = 0; at < runs->count; at++)
+			count += pulsar_run_in(&runs->items[at],
+								   PULSAR_IN(PULSAR_RECEIVED) | PULSAR_IN(PULSAR_ACKING));
+	}
+	return count;
+}
+
+void
+pulsar_subscription_doom(PulsarSubscription *subscription, PulsarMessageId id,
+						 const PulsarError *cause)
+{
+	subscription->doomed = true;
+	subscription->causes[subscription->cause_count++ % PULSAR_CAUSES] = (PulsarCause){id, *cause};
+}
+
+void
+pulsar_subscription_set_terms(PulsarSubscription *subscription, const PulsarTerms *terms)
+{
+	if (terms->type == PULSAR_KEY_SHARED && !DsaPointerIsValid(subscription->keys))
+	{
+		subscription->keys = pulsar_buffer_allocate(KEYS_SIZE);
+		memset(pulsar_address(subscription->keys), 0, KEYS_SIZE);
+	}
+	subscription->terms = *terms;
 }
 
 void
 pulsar_subscription_load(PulsarSubscription *subscription, int partitions,
 						 const PulsarCursor *cursors)
 {
+	static const PulsarRuns no_runs;
 	int width = pulsar_subscription_width(subscription);
 	int count = pulsar_partition_count(partitions);
 	dsa_pointer array = dsa_allocate0(pulsar_area, count * sizeof(PulsarPartition));
@@ -102,7 +232,8 @@ pulsar_subscription_load(PulsarSubscription *subscription, int partitions,
 	{
 		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
 
-		partition->ranges = copy_ranges(cursors[i].done, cursors[i].done->count + 8);
+		replace_taken(partition, cursors[i].done);
+		replace_runs(partition, &no_runs);
 		partition->publish_time = cursors[i].publish_time;
 		subscription->partitions = Min(i + 1, partitions);
 	}
@@ -111,12 +242,14 @@ pulsar_subscription_load(PulsarSubscription *subscription, int partitions,
 void
 pulsar_subscription_unload(PulsarSubscription *subscription)
 {
+	subscription->outdated = subscription->doomed = false;
 	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 	{
 		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
 
 		pulsar_window_clear(&partition->window);
-		dsa_free(pulsar_area, partition->ranges);
+		free_taken(partition);
+		free_runs(partition);
 	}
 	if (DsaPointerIsValid(subscription->partition_array))
 		dsa_free(pulsar_area, subscription->partition_array);
@@ -134,6 +267,7 @@ pulsar_subscription_free_all(dsa_pointer list)
 
 		pulsar_subscription_set_attached(subscription, false);
 		pulsar_subscription_unload(subscription);
+		pulsar_buffer_free(&subscription->keys, KEYS_SIZE);
 		dsa_free(pulsar_area, list);
 		list = next;
 	}
@@ -145,7 +279,17 @@ pulsar_subscription_set_attached(PulsarSubscription *subscription, bool attached
 	if (attached != subscription->attached)
 		pg_atomic_fetch_add_u32(&pulsar_anchor->feeders, attached ? 1 : -1);
 	subscription->attached = attached;
-	subscription->ready &= attached;
-	for (int i = 0; !attached && i < pulsar_subscription_width(subscription); i++)
-		pulsar_window_clear(&pulsar_subscription_partition(subscription, i)->window);
+	if (attached)
+		return;
+
+	subscription->served = subscription->ready = subscription->polling = subscription->throttled =
+		false;
+	subscription->sync_described = 0;
+	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
+	{
+		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
+
+		pulsar_window_clear(&partition->window);
+		partition->synced = 0;
+	}
 }

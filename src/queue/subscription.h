@@ -3,72 +3,107 @@
  *	  A subscription in shared memory: where the worker's feeder meets the backends that consume.
  *
  * To a broker the database is one consumer.  The feeder puts what it receives in a window, and
- * backends lease messages from there until their transactions end.
+ * backends lease messages from there.
  */
 #ifndef PULSAR_SUBSCRIPTION_H
 #define PULSAR_SUBSCRIPTION_H
 
-#include "access/transam.h"
-
-#include "queue/rules.h"
+#include "queue/choice.h"
 #include "store/cursor.h"
 #include "store/shared.h"
+#include "wire/id.h"
 #include "wire/name.h"
 
 /* A backend that waits renews "used_at" this often, and starts the worker if it is gone. */
 #define PULSAR_WAITER_PULSE_MS 500
 
-/* Entries in the order of delivery; see window.c. */
+#define PULSAR_CAUSES 8
+
+/* See window.c. */
 typedef struct PulsarWindow
 {
-	dsa_pointer head;
+	dsa_pointer head; /* a list in the order of delivery, of which the passed entries come first */
 	dsa_pointer tail;
-	dsa_pointer next_free; /* no entry before this has a free message that is due */
-	int64 next_due;		   /* Unix ms at which one of those comes due; or 0 */
+	dsa_pointer next_free; /* no entry before this has a free message */
+	dsa_pointer delayed;   /* a heap of those that are not yet due */
+	int64 delayed_messages;
+	int64 forgotten_due; /* when one that did not fit there is wanted; or 0 */
 	int64 bytes;
-	bool incomplete; /* it has let go of entries that are leased */
-	bool stale;		 /* a lease on those ended, so the feeder must fetch them again */
+	int64 ahead;		/* messages in entries that are not passed */
+	int64 refill_below; /* the feeder wants to hear when "ahead" is less than this */
+	uint64 full_for;	/* the latest request that found it full, with nothing passed since */
+	bool untidy;		/* a sweep may make room */
+	bool incomplete;	/* it has forgotten entries that are held */
+	bool stale;			/* some are wanted again, so the feeder must start afresh */
 } PulsarWindow;
 
 typedef struct PulsarPartition
 {
-	dsa_pointer ranges; /* the states of its messages; see rules.h */
-	int64 publish_time; /* no message that was ever leased is later */
-	FullTransactionId last_committer;
-	uint64 commits; /* the subscription's count, at the last that touched this partition */
-	int64 beyond;	/* an estimate of the messages that have yet to reach the window */
+	dsa_pointer taken; /* these two are its book */
+	dsa_pointer runs;
+	int64 next_expiry;		 /* no lease or rest ends before this; 0 for never */
+	int64 publish_time;		 /* no message that was ever taken is later */
+	TransactionId committer; /* the last whose keys were not known */
+	uint64 commits;
+	bool has_news; /* something in "news" is done since the feeder looked */
+	PulsarRange news;
+	uint64 synced; /* the window has had all that the log held at this request */
+	int64 beyond;  /* an estimate of the messages that have yet to reach the window */
 	PulsarWindow window;
 } PulsarPartition;
 
-/* It lasts as long as its database's struct.  All but the names and "next" is guarded by "lock". */
+/* Why a message is doomed. */
+typedef struct PulsarCause
+{
+	PulsarMessageId id;
+	PulsarError error;
+} PulsarCause;
+
+/* It lasts as long as its database's struct. */
 typedef struct PulsarSubscription
 {
+	/* Fixed, as are the names. */
 	dsa_pointer next;
-	LWLock lock;
-	ConditionVariable changed; /* for backends that wait for messages or for a holder */
+	uint64 token; /* random; it names the subscription in receipts */
 
-	/* The feeder sets these, having read the cursor rows. */
-	int partitions; /* -1 until then */
+	LWLock lock; /* guards the rest */
+	ConditionVariable changed;
+
+	/* The feeder sets these. */
+	PulsarTerms terms;
+	uint64 revision; /* the database's count, when it last read the terms and replays */
+	int partitions;	 /* -1 until it has read the cursor rows */
 	dsa_pointer partition_array;
+	dsa_pointer keys; /* PulsarKeyState, once it has been key_shared */
+	bool served;	  /* it may touch the log or the cursor rows */
 	bool attached;
-	bool ready; /* the log has accepted us on every partition */
+	bool ready;			/* the log has accepted us on every partition */
+	bool polling;		/* it will soon look again, so a commit need not wake it */
+	bool throttled;		/* by a broker's limit on unacknowledged messages */
+	TimestampTz fed_at; /* when the log last delivered */
 	PulsarProgress progress;
 
 	/* Backends set these. */
-	int holders;	 /* transactions with leases */
-	int consumer;	 /* the process among them that consumes in order, plus 1; or 0 */
+	int holders;	 /* transactions */
+	int consumer;	 /* the process among them that has taken in order, plus 1; or 0 */
+	int seeker;		 /* likewise, the one that keeps the feeder away in order to seek */
+	bool outdated;	 /* a seek has committed, and the partitions are to be loaded again */
 	uint32 rotation; /* the partition to try first */
-	int64 leased;	 /* messages */
+	int64 leased;	 /* messages, by transactions */
+	uint64 tickets;
 	TimestampTz used_at;
-	uint64 takes; /* rises when leases begin or end, so that the feeder sweeps */
 	uint64 commits;
 	XLogRecPtr commit_lsn; /* all that is done was committed by here */
 
+	/* Anyone who dooms a message sets these. */
+	bool doomed;
+	uint32 cause_count;
+	PulsarCause causes[PULSAR_CAUSES]; /* the latest */
+
 	/* A backend asks the feeder to catch up with the log, and waits for the same number. */
 	uint64 sync_requested;
-	uint64 sync_answered;
-	uint64 sync_failed;		  /* with a lasting error, which is in "progress" */
-	uint64 describe_requests; /* a backend has seen partitions that are not loaded */
+	uint64 sync_described; /* the partitions are those that the topic had at this request */
+	uint64 sync_failed;	   /* with a lasting error, which is in "progress" */
 
 	char server[NAMEDATALEN];
 	char name[PULSAR_MAX_NAME_LENGTH + 1];
@@ -78,8 +113,14 @@ typedef struct PulsarSubscription
 /* NULL if there is none and "create" is false. */
 extern PulsarSubscription *pulsar_subscription_find(PulsarSubscriptionName name, bool create);
 
+/* The first of the database's.  The list can be walked with no lock. */
+extern dsa_pointer pulsar_subscriptions(void);
+
 /* Frees a list of them that no process can reach. */
 extern void pulsar_subscription_free_all(dsa_pointer list);
+
+/* Wakes the backends that wait for it to change. */
+extern void pulsar_subscription_announce(PulsarSubscription *subscription);
 
 static inline PulsarSubscriptionName
 pulsar_subscription_name(const PulsarSubscription *subscription)
@@ -90,11 +131,21 @@ pulsar_subscription_name(const PulsarSubscription *subscription)
 
 /* For the rest, the caller holds the subscription's lock: exclusively, if it changes anything. */
 
-/* 0 until it is loaded. */
+/* 0 unless it is loaded. */
 static inline int
 pulsar_subscription_width(const PulsarSubscription *subscription)
 {
-	return subscription->partitions < 0 ? 0 : pulsar_partition_count(subscription->partitions);
+	return subscription->partitions < 0 || subscription->outdated
+			   ? 0
+			   : pulsar_partition_count(subscription->partitions);
+}
+
+/* Whether messages can be leased: it is attached, and knows of all that was committed about it. */
+static inline bool
+pulsar_subscription_current(const PulsarSubscription *subscription)
+{
+	return subscription->attached && subscription->seeker == 0 &&
+		   subscription->revision == pg_atomic_read_u64(&pulsar_database->revisions);
 }
 
 static inline PulsarPartition *
@@ -107,30 +158,47 @@ pulsar_subscription_partition(const PulsarSubscription *subscription, int index)
 static inline PulsarPartition *
 pulsar_subscription_numbered(const PulsarSubscription *subscription, int partition)
 {
-	if (partition < 0 ? subscription->partitions != 0 : partition >= subscription->partitions)
+	if (subscription->outdated ||
+		(partition < 0 ? subscription->partitions != 0 : partition >= subscription->partitions))
 		return NULL;
 	return pulsar_subscription_partition(subscription, Max(partition, 0));
 }
 
-static inline PulsarRanges *
-pulsar_partition_ranges(const PulsarPartition *partition)
+static inline PulsarBook
+pulsar_partition_book(const PulsarPartition *partition)
 {
-	return pulsar_address(partition->ranges);
+	return (PulsarBook){pulsar_address(partition->taken), pulsar_address(partition->runs)};
 }
 
-/* The ranges, with room for two more.  Earlier pointers to them become invalid. */
-extern PulsarRanges *pulsar_partition_grow(PulsarPartition *partition);
+/* The book, with room for a change.  Earlier pointers into it become invalid. */
+extern PulsarBook pulsar_partition_grow(PulsarPartition *partition);
 
-extern void pulsar_partition_mark_done(PulsarPartition *partition, PulsarPosition start,
-									   PulsarPosition end);
+/* Whether the book has so many gaps or runs that "run" must not add another. */
+extern bool pulsar_partition_crowded(const PulsarSubscription *subscription,
+									 const PulsarPartition *partition, const PulsarRun *run);
 
-/* Adds partitions up to "partitions", with their cursors, which are indexed as the partitions are.
- */
+/* Makes the done messages new again. */
+extern void pulsar_partition_forget(PulsarPartition *partition);
+
+/* Has the feeder tell the log of what is done in "range". */
+extern void pulsar_partition_add_news(PulsarPartition *partition, PulsarRange range);
+
+/* The receipts that are out. */
+extern int64 pulsar_subscription_receipts(const PulsarSubscription *subscription);
+
+/* Notes that a message is doomed, and why. */
+extern void pulsar_subscription_doom(PulsarSubscription *subscription, PulsarMessageId id,
+									 const PulsarError *cause);
+
+/* If the type changes, it must not be attached. */
+extern void pulsar_subscription_set_terms(PulsarSubscription *subscription,
+										  const PulsarTerms *terms);
+
+/* Adds partitions up to "partitions".  "cursors" is indexed as the partitions are. */
 extern void pulsar_subscription_load(PulsarSubscription *subscription, int partitions,
 									 const PulsarCursor *cursors);
 
-/* Whether a feeder serves it, and so whether it has a share of the buffer.  Without, it has no
- * windows. */
+/* Whether it has windows, and so a share of the buffer.  Without, it is not served either. */
 extern void pulsar_subscription_set_attached(PulsarSubscription *subscription, bool attached);
 
 /* Forgets every partition.  There must be no holder. */

@@ -1,11 +1,12 @@
 /*
  * window.c
- *	  The entries of a partition that consumers have yet to finish, as a list in shared memory.
+ *	  The entries of a partition that consumers have yet to finish, in shared memory.
  *
- * The states of messages are in the partition's ranges, which need no entry to be here.  That is
- * what bounds memory.  An entry that is too large, or not yet due, is noted without its bytes.  And
- * when one transaction has leased more than fits, we let go of those entries; if it then rolls
- *back, the window is stale and the feeder has the log deliver afresh.
+ * The states of messages are in the partition's book, which needs no entry to be here.  That is
+ *what bounds memory, in two steps.  An entry that is too large, not yet due, or long since passed
+ *is only noted, without its bytes.  And when even the notes are too many we forget some; if those
+ *are wanted again the window is stale, and the feeder has the log deliver afresh.  A non-persistent
+ *topic cannot do that, so its window keeps all that it has.
  */
 #include "postgres.h"
 
@@ -15,12 +16,19 @@
 /* More than this ahead of its consumers does a subscription no good. */
 #define MAX_SHARE (8 * 1024 * 1024)
 
-#define SLOT_OVERHEAD ((int64) offsetof(PulsarSlot, data) + 16)
+/* Delayed entries that were forgotten make a window stale no more often than this. */
+#define REWIND_MS 10000
 
 static int64
 buffer_bytes(void)
 {
 	return (int64) pulsar_buffer_size * 1024;
+}
+
+static int64
+buffer_left(void)
+{
+	return buffer_bytes() - (int64) pg_atomic_read_u64(&pulsar_anchor->buffer_used);
 }
 
 /* Half of a fair share, since those who attached when there were fewer keep what they have. */
@@ -33,64 +41,136 @@ pulsar_window_share(const PulsarSubscription *subscription)
 	return Max(share / Max(pulsar_subscription_width(subscription), 1), 1);
 }
 
-/* What a slot counts for in its window, and what it really takes. */
+PulsarOffer
+pulsar_slot_offer(const PulsarSlot *slot)
+{
+	bool replayed = slot->replayed >= 0;
+
+	return (PulsarOffer){.ledger = slot->ledger,
+						 .entry = slot->id,
+						 .count = slot->info.messages,
+						 .first = replayed ? slot->replayed : 0,
+						 .end = replayed ? slot->replayed + 1 : slot->info.messages,
+						 .replayed = replayed,
+						 .keys = slot->keys};
+}
+
+PulsarEntry
+pulsar_slot_entry(const PulsarSlot *slot)
+{
+	PulsarEntry entry = {
+		.ledger = slot->ledger, .id = slot->id, .origin = slot->origin, .info = slot->info};
+
+	if (DsaPointerIsValid(slot->data))
+		entry.data = pulsar_bytes(
+			memcpy(palloc(slot->size), pulsar_address(slot->data), slot->size), slot->size);
+	return entry;
+}
+
+static bool
+has_any(const PulsarPartition *partition, const PulsarSlot *slot, int states)
+{
+	PulsarOffer offer = pulsar_slot_offer(slot);
+
+	return pulsar_rules_any(pulsar_partition_book(partition), pulsar_offer_range(&offer), states);
+}
+
+static int
+key_count(const PulsarSlot *slot)
+{
+	return !slot->keyed ? 0 : slot->replayed >= 0 ? 1 : slot->info.messages;
+}
+
+static int64
+note_size(const PulsarSlot *slot)
+{
+	return (int64) MAXALIGN(offsetof(PulsarSlot, keys) + key_count(slot) * sizeof(PulsarKey));
+}
+
+/* What it counts for in its window.  One that awaits a consumer counts in full, resident or not. */
 static int64
 weight(const PulsarSlot *slot)
 {
-	return slot->delayed ? 0 : SLOT_OVERHEAD + slot->size;
+	return note_size(slot) + (!slot->passed || DsaPointerIsValid(slot->data) ? slot->size : 0);
 }
 
-static int64
-footprint(const PulsarSlot *slot)
+static PulsarSlot
+describe(const PulsarEntry *entry, const PulsarKey *keys)
 {
-	return SLOT_OVERHEAD + (slot->resident ? slot->size : 0);
+	return (PulsarSlot){.ledger = entry->ledger,
+						.id = entry->id,
+						.origin = entry->origin,
+						.info = entry->info,
+						.size = entry->data.size,
+						.replayed = -1,
+						.keyed = keys != NULL};
 }
 
-static PulsarRange
-extent(int64 ledger, int64 id)
+static dsa_pointer
+make_note(const PulsarSlot *header, const PulsarKey *keys)
 {
-	return (PulsarRange){pulsar_entry_start(ledger, id), pulsar_entry_end(ledger, id), 0};
+	dsa_pointer pointer = pulsar_buffer_allocate(note_size(header));
+	PulsarSlot *slot = pulsar_address(pointer);
+
+	memcpy(slot, header, offsetof(PulsarSlot, keys));
+	if (keys)
+		memcpy(slot->keys, keys, key_count(slot) * sizeof(PulsarKey));
+	return pointer;
+}
+
+static void
+free_data(PulsarSlot *slot)
+{
+	pulsar_buffer_free(&slot->data, Max(slot->size, 1));
 }
 
 static bool
-has_free(const PulsarPartition *partition, int64 ledger, int64 id)
+due_before(const PulsarSlot *a, const PulsarSlot *b)
 {
-	PulsarRange run = extent(ledger, id);
-
-	return pulsar_rules_first_free(pulsar_partition_ranges(partition), &run);
+	if (a->info.deliver_at != b->info.deliver_at)
+		return a->info.deliver_at < b->info.deliver_at;
+	return pulsar_before(pulsar_entry_start(a->ledger, a->id),
+						 pulsar_entry_start(b->ledger, b->id));
 }
 
-static bool
-all_done(const PulsarPartition *partition, int64 ledger, int64 id, int messages)
+/* Merges two skew heaps. */
+static dsa_pointer
+meld(dsa_pointer a, dsa_pointer b)
 {
-	return pulsar_rules_count_undone(pulsar_partition_ranges(partition), ledger, id, messages) == 0;
-}
+	dsa_pointer root;
+	dsa_pointer *link = &root;
 
-void
-pulsar_window_add(PulsarPartition *partition, const PulsarEntry *entry, int64 now)
-{
-	PulsarWindow *window = &partition->window;
-	int64 used = (int64) pg_atomic_read_u64(&pulsar_anchor->buffer_used);
-	PulsarSlot header = {.ledger = entry->ledger,
-						 .id = entry->id,
-						 .info = entry->info,
-						 .size = entry->data.size,
-						 .delayed = entry->info.deliver_at > now};
-	dsa_pointer pointer;
-	PulsarSlot *slot;
-
-	if (!has_free(partition, entry->ledger, entry->id))
+	while (DsaPointerIsValid(a) && DsaPointerIsValid(b))
 	{
-		window->incomplete |= !all_done(partition, entry->ledger, entry->id, entry->info.messages);
-		return;
-	}
+		bool swap = due_before(pulsar_address(b), pulsar_address(a));
+		PulsarSlot *top = pulsar_address(swap ? b : a);
 
-	header.resident = !header.delayed && used + header.size <= buffer_bytes();
-	pointer = dsa_allocate(pulsar_area, sizeof(PulsarSlot) + (header.resident ? header.size : 0));
-	slot = pulsar_address(pointer);
-	*slot = header;
-	if (slot->resident)
-		memcpy(slot->data, entry->data.data, slot->size);
+		*link = swap ? b : a;
+		b = swap ? a : b;
+		a = top->data;
+		top->data = top->next;
+		link = &top->next;
+	}
+	*link = DsaPointerIsValid(a) ? a : b;
+	return root;
+}
+
+static dsa_pointer
+pop_delayed(PulsarWindow *window)
+{
+	dsa_pointer pointer = window->delayed;
+	PulsarSlot *slot = pulsar_address(pointer);
+
+	window->delayed = meld(slot->next, slot->data);
+	window->delayed_messages -= slot->info.messages;
+	slot->next = slot->data = InvalidDsaPointer;
+	return pointer;
+}
+
+static void
+append(PulsarWindow *window, dsa_pointer pointer)
+{
+	PulsarSlot *slot = pulsar_address(pointer);
 
 	if (DsaPointerIsValid(window->tail))
 		((PulsarSlot *) pulsar_address(window->tail))->next = pointer;
@@ -100,43 +180,72 @@ pulsar_window_add(PulsarPartition *partition, const PulsarEntry *entry, int64 no
 	if (!DsaPointerIsValid(window->next_free))
 		window->next_free = pointer;
 	window->bytes += weight(slot);
-	pg_atomic_fetch_add_u64(&pulsar_anchor->buffer_used, footprint(slot));
+	window->ahead += slot->info.messages;
 }
 
-PulsarSlot *
-pulsar_window_first_free(PulsarPartition *partition, int64 now, PulsarRange *run)
+/* They leave a quarter of the buffer for the entries that are due. */
+static void
+add_delayed(PulsarWindow *window, const PulsarSlot *header, const PulsarKey *keys, int64 now)
 {
-	PulsarWindow *window = &partition->window;
+	if (buffer_left() < buffer_bytes() / 4)
+	{
+		window->forgotten_due =
+			pulsar_sooner(window->forgotten_due, Max(header->info.deliver_at, now + REWIND_MS));
+		return;
+	}
+	window->delayed = meld(window->delayed, make_note(header, keys));
+	window->delayed_messages += header->info.messages;
+}
+
+/* A broker sends a non-persistent message at once, whatever its delay, and so do we. */
+void
+pulsar_window_add(PulsarSubscription *subscription, PulsarPartition *partition,
+				  const PulsarEntry *entry, const PulsarKey *keys, int64 now)
+{
+	bool persistent = pulsar_is_persistent(subscription->topic);
+	PulsarSlot header = describe(entry, keys);
+	dsa_pointer pointer;
 	PulsarSlot *slot;
 
-	if (window->next_due != 0 && window->next_due <= now)
+	if (entry->info.deliver_at > now && persistent)
 	{
-		window->next_due = 0;
-		window->next_free = window->head;
+		add_delayed(&partition->window, &header, keys, now);
+		return;
 	}
-
-	for (; (slot = pulsar_address(window->next_free)) != NULL; window->next_free = slot->next)
+	pointer = make_note(&header, keys);
+	append(&partition->window, pointer);
+	if (!entry->info.chunk && (header.size <= buffer_left() || !persistent))
 	{
-		*run = extent(slot->ledger, slot->id);
-		if (!pulsar_rules_first_free(pulsar_partition_ranges(partition), run))
-			continue;
-		if (slot->info.deliver_at <= now)
-			return slot;
-		if (window->next_due == 0 || slot->info.deliver_at < window->next_due)
-			window->next_due = slot->info.deliver_at;
+		slot = pulsar_address(pointer);
+		slot->data = pulsar_buffer_allocate(Max(slot->size, 1));
+		memcpy(pulsar_address(slot->data), entry->data.data, slot->size);
 	}
-	return NULL;
 }
 
 void
-pulsar_window_reopen(PulsarWindow *window)
+pulsar_window_add_replay(PulsarPartition *partition, const PulsarEntry *entry, const PulsarKey *key,
+						 int index)
 {
-	window->next_free = window->head;
-	if (window->incomplete)
-	{
-		pulsar_window_clear(window);
-		window->stale = true;
-	}
+	PulsarWindow *window = &partition->window;
+	PulsarSlot header = describe(entry, key);
+	PulsarBook book = pulsar_partition_grow(partition);
+	PulsarRun run = pulsar_rules_at(book, pulsar_message_range(entry->ledger, entry->id, index,
+															   index + 1, entry->info.messages));
+
+	/* After a seek the log's own copy may be under way, and that comes first. */
+	if (run.state == PULSAR_DONE || run.state == PULSAR_NEW)
+		pulsar_rules_put(
+			book, (PulsarRun){.range = run.range, .state = PULSAR_RETURNED, .replayed = true});
+	else if (!run.replayed)
+		return;
+
+	header.replayed = index;
+	header.passed = true;
+	header.next = window->head;
+	window->head = window->next_free = make_note(&header, key);
+	if (!DsaPointerIsValid(window->tail))
+		window->tail = window->head;
+	window->bytes += weight(&header);
 }
 
 /* "link" points to the slot, and "previous" is the slot that holds it, if any. */
@@ -149,42 +258,154 @@ drop(PulsarWindow *window, dsa_pointer *link, dsa_pointer previous)
 	*link = slot->next;
 	if (window->tail == pointer)
 		window->tail = previous;
+	if (window->next_free == pointer)
+		window->next_free = slot->next;
 	window->bytes -= weight(slot);
-	pg_atomic_fetch_sub_u64(&pulsar_anchor->buffer_used, footprint(slot));
-	dsa_free(pulsar_area, pointer);
+	free_data(slot);
+	pulsar_buffer_free(&pointer, note_size(slot));
+}
+
+bool
+pulsar_window_has_replays(const PulsarWindow *window)
+{
+	const PulsarSlot *slot = pulsar_address(window->head);
+
+	return slot && slot->replayed >= 0;
 }
 
 void
-pulsar_window_sweep(PulsarPartition *partition, int64 keep, int64 now)
+pulsar_window_drop_replays(PulsarWindow *window)
 {
+	while (pulsar_window_has_replays(window))
+		drop(window, &window->head, InvalidDsaPointer);
+}
+
+void
+pulsar_window_tick(PulsarSubscription *subscription, int index, int64 now)
+{
+	PulsarPartition *partition = pulsar_subscription_partition(subscription, index);
+	PulsarWindow *window = &partition->window;
+	const PulsarSlot *soonest;
+	PulsarOutcome outcome;
+
+	while ((soonest = pulsar_address(window->delayed)) && soonest->info.deliver_at <= now)
+		append(window, pop_delayed(window));
+	window->stale |= window->forgotten_due != 0 && window->forgotten_due <= now;
+	if (partition->next_expiry == 0 || partition->next_expiry > now)
+		return;
+
+	outcome = pulsar_rules_expire(pulsar_partition_book(partition).runs, &subscription->terms, now);
+	partition->next_expiry = outcome.next_expiry;
+	subscription->doomed |= outcome.doomed;
+	if (outcome.any)
+		pulsar_window_reopen(window);
+}
+
+int64
+pulsar_window_next_tick(const PulsarPartition *partition)
+{
+	const PulsarWindow *window = &partition->window;
+	const PulsarSlot *soonest = pulsar_address(window->delayed);
+
+	return pulsar_sooner(
+		pulsar_sooner(partition->next_expiry, window->stale ? 0 : window->forgotten_due),
+		soonest ? soonest->info.deliver_at : 0);
+}
+
+void
+pulsar_window_pass(PulsarWindow *window, PulsarSlot *slot)
+{
+	if (slot->passed)
+		return;
+	window->bytes -= weight(slot);
+	slot->passed = true;
+	window->bytes += weight(slot);
+	window->ahead -= slot->info.messages;
+	window->full_for = 0;
+	window->untidy = true;
+}
+
+/* A stale window lacks earlier messages, so taking from it would break their order. */
+PulsarSlot *
+pulsar_window_first_free(PulsarPartition *partition)
+{
+	PulsarWindow *window = &partition->window;
+	PulsarSlot *slot;
+
+	if (window->stale)
+		return NULL;
+	while ((slot = pulsar_address(window->next_free)) && !has_any(partition, slot, PULSAR_FREE))
+	{
+		pulsar_window_pass(window, slot);
+		window->next_free = slot->next;
+	}
+	return slot;
+}
+
+PulsarSlot *
+pulsar_window_find(const PulsarWindow *window, const PulsarRun *run)
+{
+	pulsar_foreach_shared(PulsarSlot, slot, window->head)
+	{
+		if (slot->id == run->range.start.entry && slot->ledger == run->range.start.ledger &&
+			slot->replayed == (run->replayed ? run->range.start.index : -1))
+			return slot;
+	}
+	return NULL;
+}
+
+void
+pulsar_window_reopen(PulsarWindow *window)
+{
+	window->next_free = window->head;
+	window->stale |= window->incomplete;
+}
+
+/* The oldest keep their bytes, since they are the next to be wanted. */
+int
+pulsar_window_sweep(const PulsarSubscription *subscription, PulsarPartition *partition)
+{
+	int64 keep = pulsar_is_persistent(subscription->topic) ? pulsar_window_share(subscription) / 4
+														   : PG_INT64_MAX;
 	PulsarWindow *window = &partition->window;
 	dsa_pointer previous = InvalidDsaPointer;
 	dsa_pointer *link = &window->head;
-	PulsarRange run;
+	int64 data = 0;
+	int64 notes = 0;
+	int kept = 0;
+	PulsarSlot *slot;
 
-	(void) pulsar_window_first_free(partition, now, &run);
-	while (*link != window->next_free)
+	(void) pulsar_window_first_free(partition);
+	window->untidy = false;
+	window->incomplete &= pulsar_partition_book(partition).runs->count > 0;
+	while ((slot = pulsar_address(*link)) && slot->passed)
 	{
-		PulsarSlot *slot = pulsar_address(*link);
+		bool done = !has_any(partition, slot, PULSAR_UNDONE);
 
-		if (all_done(partition, slot->ledger, slot->id, slot->info.messages))
-			drop(window, link, previous);
-		else if (window->bytes > keep && !has_free(partition, slot->ledger, slot->id))
+		if (done || (notes > keep && !has_any(partition, slot, PULSAR_UNDONE & ~PULSAR_HELD)))
 		{
-			window->incomplete = true;
+			window->incomplete |= !done;
 			drop(window, link, previous);
+			continue;
 		}
-		else
+		notes += note_size(slot);
+		if (DsaPointerIsValid(slot->data) && (data += slot->size) > keep && kept > 0)
 		{
-			previous = *link;
-			link = &slot->next;
+			window->bytes -= slot->size;
+			free_data(slot);
 		}
+		kept++;
+		previous = *link;
+		link = &slot->next;
 	}
+	return kept;
 }
 
 void
 pulsar_window_clear(PulsarWindow *window)
 {
+	while (DsaPointerIsValid(window->delayed))
+		append(window, pop_delayed(window));
 	while (DsaPointerIsValid(window->head))
 		drop(window, &window->head, InvalidDsaPointer);
 	*window = (PulsarWindow){0};
@@ -193,13 +414,15 @@ pulsar_window_clear(PulsarWindow *window)
 int64
 pulsar_window_count(const PulsarPartition *partition, int64 *messages)
 {
-	int64 entries = 0;
+	int64 entries = *messages = partition->window.delayed_messages;
 
-	*messages = 0;
 	pulsar_foreach_shared(PulsarSlot, slot, partition->window.head)
 	{
-		int undone = pulsar_rules_count_undone(pulsar_partition_ranges(partition), slot->ledger,
-											   slot->id, slot->info.messages);
+		PulsarOffer offer = pulsar_slot_offer(slot);
+		int undone = offer.replayed ? 0
+									: pulsar_rules_count(pulsar_partition_book(partition),
+														 pulsar_offer_range(&offer), offer.count,
+														 PULSAR_UNDONE);
 
 		entries += undone > 0;
 		*messages += undone;

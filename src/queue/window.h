@@ -2,45 +2,75 @@
  * window.h
  *	  The entries of a partition that the feeder has received and consumers have yet to finish.
  *
- * The caller holds the subscription's lock, exclusively unless it only looks.
+ * The caller holds the subscription's lock, exclusively unless it only looks.  Times are Unix ms.
  */
 #ifndef PULSAR_WINDOW_H
 #define PULSAR_WINDOW_H
 
 #include "queue/subscription.h"
-#include "wire/entry.h"
 
 typedef struct PulsarSlot
 {
+	/* While it is delayed, these two are its children in a heap. */
 	dsa_pointer next;
+	dsa_pointer data; /* if invalid, whoever takes from it reads it from where it is stored */
+
 	int64 ledger;
 	int64 id;
+	PulsarPosition origin;
 	PulsarEntryInfo info;
 	int size;
-	bool resident; /* if not, whoever leases from it reads it from the log */
-	bool delayed;
-	char data[FLEXIBLE_ARRAY_MEMBER];
+	int replayed; /* the index of its one message if it is a dead letter's; else -1 */
+	bool passed;  /* a consumer has looked at all of it and gone on */
+	bool keyed;
+	PulsarKey sole_key; /* that all its undone messages have, if that is known */
+	PulsarKey keys[FLEXIBLE_ARRAY_MEMBER];
 } PulsarSlot;
+
+extern PulsarOffer pulsar_slot_offer(const PulsarSlot *slot);
+
+/* A copy in local memory.  Its data is absent if the slot has none. */
+extern PulsarEntry pulsar_slot_entry(const PulsarSlot *slot);
 
 /* The bytes that one partition's window should hold. */
 extern int64 pulsar_window_share(const PulsarSubscription *subscription);
 
-/* Never refuses an entry: one that does not fit in the buffer is only noted.  "now" is Unix ms. */
-extern void pulsar_window_add(PulsarPartition *partition, const PulsarEntry *entry, int64 now);
+/* Never refuses an entry: one that does not fit is only noted.  "keys" is NULL unless key_shared.
+ */
+extern void pulsar_window_add(PulsarSubscription *subscription, PulsarPartition *partition,
+							  const PulsarEntry *entry, const PulsarKey *keys, int64 now);
 
-/* The first entry with a free message that is due, and the run of those that it begins; or NULL. */
-extern PulsarSlot *pulsar_window_first_free(PulsarPartition *partition, int64 now,
-											PulsarRange *run);
+/* Frees message "index" of a dead letter's entry again, and notes it ahead of all else. */
+extern void pulsar_window_add_replay(PulsarPartition *partition, const PulsarEntry *entry,
+									 const PulsarKey *key, int index);
+extern bool pulsar_window_has_replays(const PulsarWindow *window);
+extern void pulsar_window_drop_replays(PulsarWindow *window);
 
-/* After leases on the partition were released. */
+/* Lets in the delayed entries that are due, and ends the leases and rests that are over. */
+extern void pulsar_window_tick(PulsarSubscription *subscription, int index, int64 now);
+
+/* When that would next do something; or 0. */
+extern int64 pulsar_window_next_tick(const PulsarPartition *partition);
+
+/* The first entry with a free message; or NULL. */
+extern PulsarSlot *pulsar_window_first_free(PulsarPartition *partition);
+
+/* The entry that holds the message of a run; or NULL. */
+extern PulsarSlot *pulsar_window_find(const PulsarWindow *window, const PulsarRun *run);
+
+/* Every entry before it must have been passed. */
+extern void pulsar_window_pass(PulsarWindow *window, PulsarSlot *slot);
+
+/* After messages of the partition were given back.  It cannot fail. */
 extern void pulsar_window_reopen(PulsarWindow *window);
 
-/* Drops the entries that are done; and, while it holds over "keep" bytes, those that are leased. */
-extern void pulsar_window_sweep(PulsarPartition *partition, int64 keep, int64 now);
+/* Drops the entries that are done, and lightens the passed ones.  Returns how many of those are
+ * left. */
+extern int pulsar_window_sweep(const PulsarSubscription *subscription, PulsarPartition *partition);
 
 extern void pulsar_window_clear(PulsarWindow *window);
 
-/* Its entries, and their messages that are not done. */
+/* Its entries, and their messages, that are not done. */
 extern int64 pulsar_window_count(const PulsarPartition *partition, int64 *messages);
 
 #endif

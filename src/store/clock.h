@@ -18,6 +18,15 @@ pulsar_to_unix_ms(TimestampTz time)
 	return time / 1000 - (time % 1000 < 0) + PULSAR_EPOCH_OFFSET_MS;
 }
 
+/* Any time as a bound on publish times: 0 is before them all, and PG_INT64_MAX after. */
+static inline int64
+pulsar_to_publish_time(TimestampTz time)
+{
+	if (TIMESTAMP_NOT_FINITE(time))
+		return TIMESTAMP_IS_NOBEGIN(time) ? 0 : PG_INT64_MAX;
+	return Max(pulsar_to_unix_ms(time), 0);
+}
+
 /* False if it is out of range. */
 static inline bool
 pulsar_from_unix_ms(int64 milliseconds, TimestampTz *time)

@@ -1,17 +1,14 @@
 /*
  * cursor.c
- *	  Cursor rows, and the record of the subscriptions that they belong to.
+ *	  Cursor rows.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
 #include "store/cursor.h"
 
-/* Both tables begin with the first three. */
 enum
 {
 	CURSOR_SERVER,
@@ -24,8 +21,8 @@ enum
 	CURSOR_COLUMNS
 };
 
-static void
-match_name(PulsarScan *scan, PulsarSubscriptionName subscription)
+void
+pulsar_scan_subscription(PulsarScan *scan, PulsarSubscriptionName subscription)
 {
 	pulsar_scan_text(scan, CURSOR_SERVER, subscription.place.server);
 	pulsar_scan_text(scan, CURSOR_TOPIC, subscription.place.topic);
@@ -62,7 +59,7 @@ pulsar_cursor_read(PulsarSubscriptionName subscription, int partition, bool remo
 
 	pulsar_scan_open(&scan, "_cursors", "_cursors_idx",
 					 remove ? RowExclusiveLock : AccessShareLock);
-	match_name(&scan, subscription);
+	pulsar_scan_subscription(&scan, subscription);
 	pulsar_scan_equal(&scan, CURSOR_PARTITION, Int32GetDatum(partition));
 	while (pulsar_scan_next(&scan))
 	{
@@ -99,19 +96,4 @@ pulsar_cursor_visit_unsettled(void (*visit)(PulsarSubscriptionName subscription)
 										   TextDatumGetCString(scan.values[CURSOR_SUBSCRIPTION])});
 	}
 	pulsar_scan_close(&scan);
-}
-
-bool
-pulsar_subscription_recorded(PulsarSubscriptionName subscription, bool *uncommitted)
-{
-	PulsarScan scan;
-	bool found;
-
-	pulsar_scan_open(&scan, "_subscriptions", "_subscriptions_pkey", AccessShareLock);
-	match_name(&scan, subscription);
-	found = pulsar_scan_next(&scan);
-	*uncommitted =
-		found && TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.tuple->t_data));
-	pulsar_scan_close(&scan);
-	return found;
 }

@@ -36,7 +36,7 @@ extern PulsarCursor pulsar_cursor_read(PulsarSubscriptionName subscription, int 
 /* Calls "visit" at least once for each subscription with a row that is not settled. */
 extern void pulsar_cursor_visit_unsettled(void (*visit)(PulsarSubscriptionName subscription));
 
-/* Whether create_subscription() made it in this database; and if so, in this transaction. */
-extern bool pulsar_subscription_recorded(PulsarSubscriptionName subscription, bool *uncommitted);
+/* For a table whose first three columns name a subscription. */
+extern void pulsar_scan_subscription(PulsarScan *scan, PulsarSubscriptionName subscription);
 
 #endif

@@ -103,9 +103,11 @@ pulsar_database_find(Oid id, Oid installation)
 	pg_atomic_init_u64(&database->wakes, 0);
 	pg_atomic_init_u64(&database->outbox_requests, 1);
 	pg_atomic_init_u32(&database->restores, 0);
+	pg_atomic_init_u64(&database->revisions, 1);
 	pg_atomic_init_flag(&database->resumed);
 	LWLockInitialize(&database->lock, pulsar_anchor->tranche);
 	ConditionVariableInit(&database->shipped);
+	ConditionVariableInit(&database->changed);
 	database->next = pulsar_anchor->databases;
 	pulsar_anchor->databases = pointer;
 	return database;
@@ -147,4 +149,23 @@ pulsar_database_pin(Oid id, Oid installation)
 		pulsar_database->pins--;
 	pulsar_database = database;
 	LWLockRelease(&pulsar_anchor->lock);
+}
+
+dsa_pointer
+pulsar_buffer_allocate(int64 size)
+{
+	dsa_pointer pointer = dsa_allocate(pulsar_area, size);
+
+	pg_atomic_fetch_add_u64(&pulsar_anchor->buffer_used, size);
+	return pointer;
+}
+
+void
+pulsar_buffer_free(dsa_pointer *pointer, int64 size)
+{
+	if (!DsaPointerIsValid(*pointer))
+		return;
+	dsa_free(pulsar_area, *pointer);
+	pg_atomic_fetch_sub_u64(&pulsar_anchor->buffer_used, size);
+	*pointer = InvalidDsaPointer;
 }

@@ -35,7 +35,7 @@ typedef struct PulsarAnchor
 	bool probed;		   /* a worker has been asked for in every database */
 
 	pg_atomic_uint64 last_position; /* of an outbox row */
-	pg_atomic_uint64 buffer_used;	/* bytes of entries in all windows */
+	pg_atomic_uint64 buffer_used;	/* bytes that all subscriptions take */
 	pg_atomic_uint32 feeders;		/* subscriptions that share the buffer */
 } PulsarAnchor;
 
@@ -60,6 +60,7 @@ typedef struct PulsarDatabase
 	pg_atomic_uint64 wakes;
 	pg_atomic_uint64 outbox_requests; /* to look for new outbox rows */
 	pg_atomic_uint32 restores;		  /* our tables were loaded behind the worker's back */
+	pg_atomic_uint64 revisions;		  /* commits that changed policies or replayed dead letters */
 	pg_atomic_flag resumed;			  /* someone has started the work left by the last restart */
 
 	/* Guarded by "lock".  The lists grow at their heads, and never shrink. */
@@ -70,6 +71,7 @@ typedef struct PulsarDatabase
 	dsa_pointer subscriptions;
 
 	ConditionVariable shipped;
+	ConditionVariable changed; /* as that of any subscription */
 } PulsarDatabase;
 
 extern PulsarAnchor *pulsar_anchor;
@@ -89,6 +91,11 @@ extern PulsarDatabase *pulsar_database_find(Oid id, Oid installation);
 
 /* Sets pulsar_database, letting go of any earlier one. */
 extern void pulsar_database_pin(Oid id, Oid installation);
+
+/* Memory that counts against pulsar.buffer_size.  Freeing accepts, and leaves, an invalid pointer.
+ */
+extern dsa_pointer pulsar_buffer_allocate(int64 size);
+extern void pulsar_buffer_free(dsa_pointer *pointer, int64 size);
 
 static inline void *
 pulsar_address(dsa_pointer pointer)

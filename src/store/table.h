@@ -15,7 +15,7 @@
 #include "wire/bytes.h"
 
 #define PULSAR_MAX_COLUMNS 16
-#define PULSAR_MAX_KEYS 5
+#define PULSAR_MAX_KEYS 8
 
 /* An ordered scan of an index, and the row that it stands on. */
 typedef struct PulsarScan

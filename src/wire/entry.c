@@ -8,8 +8,8 @@
 #include "wire/frame.h"
 
 /* Leaves reader->metadata set, or NULL, whatever the outcome. */
-static const char *
-read_metadata(PulsarEntryReader *reader, PulsarBytes data)
+const char *
+pulsar_entry_peek(PulsarEntryReader *reader, PulsarBytes data)
 {
 	Pulsar__Metadata *metadata;
 
@@ -39,9 +39,10 @@ pulsar_entry_inspect(PulsarBytes data)
 	PulsarEntryReader reader;
 	PulsarEntryInfo info = {.messages = 1};
 
-	if (read_metadata(&reader, data) == NULL)
+	if (pulsar_entry_peek(&reader, data) == NULL)
 	{
 		info.messages = reader.count;
+		info.chunk = reader.metadata->chunk_count > 1;
 		info.publish_time = reader.metadata->publish_time;
 		info.deliver_at = reader.metadata->deliver_at;
 	}
@@ -62,6 +63,7 @@ pulsar_entry_copy(int64 ledger, int64 id, PulsarBytes data, const int64 *unackno
 		memcpy(bits + words, data.data, data.size);
 	*entry = (PulsarEntry){.ledger = ledger,
 						   .id = id,
+						   .origin = pulsar_entry_start(ledger, id),
 						   .info = pulsar_entry_inspect(data),
 						   .data = pulsar_bytes(bits + words, data.size),
 						   .unacknowledged = bits,
@@ -72,7 +74,7 @@ pulsar_entry_copy(int64 ledger, int64 id, PulsarBytes data, const int64 *unackno
 const char *
 pulsar_entry_open(PulsarEntryReader *reader, PulsarBytes data)
 {
-	const char *problem = read_metadata(reader, data);
+	const char *problem = pulsar_entry_peek(reader, data);
 	Pulsar__Metadata *metadata = reader->metadata;
 	StringInfoData expanded;
 
@@ -92,6 +94,20 @@ pulsar_entry_open(PulsarEntryReader *reader, PulsarBytes data)
 	return problem;
 }
 
+PulsarMessage
+pulsar_entry_label(const PulsarEntryReader *reader)
+{
+	const Pulsar__Metadata *metadata = reader->metadata;
+
+	return (PulsarMessage){
+		.key = pulsar_protobuf_bytes(metadata->has_key && !metadata->null_key, metadata->key),
+		.key_is_base64 = metadata->key_is_base64,
+		.ordering_key = pulsar_protobuf_bytes(metadata->has_ordering_key, metadata->ordering_key),
+		.properties = {reader->raw_metadata, PULSAR_ENTRY_PROPERTIES},
+		.event_time = metadata->event_time,
+	};
+}
+
 const char *
 pulsar_entry_next(PulsarEntryReader *reader, PulsarMessage *message)
 {
@@ -106,19 +122,77 @@ pulsar_entry_next(PulsarEntryReader *reader, PulsarMessage *message)
 			return problem;
 	}
 	else
-		*message = (PulsarMessage){
-			.payload = metadata->null_value ? PULSAR_NO_BYTES : reader->rest,
-			.key = pulsar_protobuf_bytes(metadata->has_key && !metadata->null_key, metadata->key),
-			.key_is_base64 = metadata->key_is_base64,
-			.ordering_key =
-				pulsar_protobuf_bytes(metadata->has_ordering_key, metadata->ordering_key),
-			.properties = {reader->raw_metadata, PULSAR_ENTRY_PROPERTIES},
-			.event_time = metadata->event_time,
-		};
+	{
+		*message = pulsar_entry_label(reader);
+		message->payload = metadata->null_value ? PULSAR_NO_BYTES : reader->rest;
+	}
 
 	message->deliver_at = metadata->deliver_at;
 	if (!message->has_sequence_id)
 		message->sequence_id = metadata->sequence_id + index;
 	message->has_sequence_id = true;
 	return NULL;
+}
+
+/* In protobuf, the last occurrence of a field wins. */
+void
+pulsar_entry_restate(StringInfo out, const PulsarEntryReader *reader, Pulsar__Metadata changes)
+{
+	int size;
+
+	changes.producer_name = reader->metadata->producer_name;
+	changes.sequence_id = reader->metadata->sequence_id;
+	changes.publish_time = reader->metadata->publish_time;
+	size = (int) pulsar__metadata__get_packed_size(&changes);
+	pulsar_append_u32(out, reader->raw_metadata.size + size);
+	pulsar_append(out, reader->raw_metadata);
+	out->len += (int) pulsar__metadata__pack(&changes, (uint8 *) pulsar_reserve(out, size));
+}
+
+/* Packs the reader's batch with a placeholder for each message but one. */
+static const char *
+thin_out(PulsarEntryReader *reader, int index, StringInfo out)
+{
+	static const char placeholder[] = {0,	   0, 0,	  4,
+									   3 << 3, 0, 4 << 3, 1}; /* size 0, compacted out */
+
+	while (reader->next <= index)
+	{
+		const char *start = reader->rest.data;
+		PulsarMessage message;
+		const char *problem = pulsar_entry_next(reader, &message);
+
+		if (problem)
+			return problem;
+		if (reader->next <= index)
+			pulsar_append(out, pulsar_bytes(placeholder, sizeof(placeholder)));
+		else
+			pulsar_append(out, pulsar_bytes(start, (int) (reader->rest.data - start)));
+	}
+	for (int i = index + 1; i < reader->count; i++)
+		pulsar_append(out, pulsar_bytes(placeholder, sizeof(placeholder)));
+	return NULL;
+}
+
+void
+pulsar_entry_extract(StringInfo out, PulsarBytes data, int index)
+{
+	Pulsar__Metadata changes = PULSAR__METADATA__INIT;
+	PulsarEntryReader reader;
+	StringInfoData batch;
+	StringInfoData payload;
+
+	initStringInfo(&batch);
+	if (pulsar_entry_inspect(data).messages == 1 || pulsar_entry_open(&reader, data) ||
+		thin_out(&reader, index, &batch))
+	{
+		pulsar_append(out, data);
+		return;
+	}
+	initStringInfo(&payload);
+	PULSAR_SET(changes, compression,
+			   pulsar_compress(PULSAR_CODEC_LZ4, pulsar_bytes_of(&batch), &payload));
+	PULSAR_SET(changes, uncompressed_size, batch.len);
+	pulsar_entry_restate(out, &reader, changes);
+	pulsar_append(out, pulsar_bytes_of(&payload));
 }

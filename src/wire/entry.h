@@ -10,6 +10,7 @@
 #include "wire/compress.h"
 #include "wire/message.h"
 #include "wire/pulsar.pb-c.h"
+#include "wire/range.h"
 
 #define PULSAR_MAX_BATCH_SIZE (16 * 1024 * 1024) /* messages */
 
@@ -17,6 +18,7 @@
 typedef struct PulsarEntryInfo
 {
 	int messages;
+	bool chunk; /* it holds only a part of its message */
 	int64 publish_time;
 	int64 deliver_at;
 } PulsarEntryInfo;
@@ -26,6 +28,7 @@ typedef struct PulsarEntry
 {
 	int64 ledger;
 	int64 id;
+	PulsarPosition origin; /* where to read it from: its start, or that of an earlier chunk */
 	PulsarEntryInfo info;
 	PulsarBytes data;
 	const int64 *unacknowledged; /* a bit for each message, if some are acknowledged */
@@ -49,11 +52,30 @@ extern PulsarEntryInfo pulsar_entry_inspect(PulsarBytes data);
 extern PulsarEntry *pulsar_entry_copy(int64 ledger, int64 id, PulsarBytes data,
 									  const int64 *unacknowledged, int words);
 
+/* Opens the metadata alone, and leaves the payload in reader->rest as it was stored. */
+extern const char *pulsar_entry_peek(PulsarEntryReader *reader, PulsarBytes data);
+
 /* The reader allocates in the current context, and points into "data" too. */
 extern const char *pulsar_entry_open(PulsarEntryReader *reader, PulsarBytes data);
 
 /* Gives message number reader->next, which must be less than reader->count. */
 extern const char *pulsar_entry_next(PulsarEntryReader *reader, PulsarMessage *message);
+
+/* The key, ordering key and properties that the metadata has for the entry as a whole. */
+extern PulsarMessage pulsar_entry_label(const PulsarEntryReader *reader);
+
+/*
+ * Appends the start of an entry with the reader's metadata, overridden by what is set in "changes".
+ * The caller appends the payload.
+ */
+extern void pulsar_entry_restate(StringInfo out, const PulsarEntryReader *reader,
+								 Pulsar__Metadata changes);
+
+/*
+ * Appends an entry that has only message "index" of "data", under the same index, as compaction
+ * would leave it.  One that cannot be read is appended whole.
+ */
+extern void pulsar_entry_extract(StringInfo out, PulsarBytes data, int index);
 
 /* Whether the subscription that delivered "entry" had message "index" acknowledged already. */
 static inline bool

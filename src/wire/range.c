@@ -1,7 +1,7 @@
 /*
  * range.c
- *	  Sets of ranges, as sorted arrays.  Consumption is nearly in order, so they are short and
- *	  change near their ends.
+ *	  Sets of ranges, as sorted arrays.  Consumption is nearly in order, so they change near
+ *	  their ends, and a change moves only the ranges between it and the nearer one.
  */
 #include "postgres.h"
 
@@ -10,6 +10,9 @@
 /* A version byte; then each range's two positions as big-endian ledger, entry and index. */
 #define PACKED_VERSION 1
 #define PACKED_POSITION_SIZE 20
+
+/* A set this many times shorter than another is merged into it range by range. */
+#define FEW 32
 
 int
 pulsar_ranges_search(const PulsarRanges *set, PulsarPosition position)
@@ -21,7 +24,7 @@ pulsar_ranges_search(const PulsarRanges *set, PulsarPosition position)
 	{
 		int middle = low + (high - low) / 2;
 
-		if (pulsar_before(position, set->items[middle].end))
+		if (pulsar_before(position, pulsar_range(set, middle).end))
 			high = middle;
 		else
 			low = middle + 1;
@@ -29,18 +32,17 @@ pulsar_ranges_search(const PulsarRanges *set, PulsarPosition position)
 	return low;
 }
 
-uint64
+bool
 pulsar_ranges_at(const PulsarRanges *set, PulsarPosition position, PulsarPosition *until)
 {
 	int i = pulsar_ranges_search(set, position);
+	bool inside = i < set->count && !pulsar_before(position, pulsar_range(set, i).start);
 
-	if (i == set->count || pulsar_before(position, set->items[i].start))
-	{
-		*until = i == set->count ? PULSAR_LAST_POSITION : set->items[i].start;
-		return 0;
-	}
-	*until = set->items[i].end;
-	return set->items[i].tag;
+	if (i == set->count)
+		*until = PULSAR_LAST_POSITION;
+	else
+		*until = inside ? pulsar_range(set, i).end : pulsar_range(set, i).start;
+	return inside;
 }
 
 bool
@@ -48,7 +50,7 @@ pulsar_ranges_cover(const PulsarRanges *set, PulsarPosition start, PulsarPositio
 {
 	PulsarPosition until;
 
-	return pulsar_ranges_at(set, start, &until) != 0 && !pulsar_before(until, end);
+	return pulsar_ranges_at(set, start, &until) && !pulsar_before(until, end);
 }
 
 PulsarPosition
@@ -59,72 +61,71 @@ pulsar_ranges_floor(const PulsarRanges *set)
 	return pulsar_ranges_at(set, PULSAR_FIRST_POSITION, &until) ? until : PULSAR_FIRST_POSITION;
 }
 
-/* Appends "range" to the first "count" of "items", merging if it can.  Returns the new count. */
-static int
-push(PulsarRange *items, int count, PulsarRange range)
+/* The ranges from "*first" to before "*past" overlap "range", or touch it. */
+static void
+find_neighbours(const PulsarRanges *set, PulsarRange range, int *first, int *past)
 {
-	if (range.tag == 0 || !pulsar_before(range.start, range.end))
-		return count;
-	if (count > 0 && items[count - 1].tag == range.tag &&
-		!pulsar_before(items[count - 1].end, range.start))
-	{
-		if (pulsar_before(items[count - 1].end, range.end))
-			items[count - 1].end = range.end;
-		return count;
-	}
-	items[count] = range;
-	return count + 1;
+	*first = pulsar_ranges_search(set, range.start);
+	if (*first > 0 && !pulsar_before(pulsar_range(set, *first - 1).end, range.start))
+		(*first)--;
+	*past = pulsar_ranges_search(set, range.end);
+	if (*past < set->count && !pulsar_before(range.end, pulsar_range(set, *past).start))
+		(*past)++;
 }
 
-void
-pulsar_ranges_assign(PulsarRanges *set, PulsarRange range)
+bool
+pulsar_ranges_touch(const PulsarRanges *set, PulsarRange range)
 {
-	PulsarRange *items = set->items;
-	PulsarRange pieces[3];
-	int npieces = 0;
 	int first;
 	int past;
 
-	if (!pulsar_before(range.start, range.end))
-		return;
-
-	/* The ranges from "first" to before "past" overlap the new one, or touch it. */
-	first = pulsar_ranges_search(set, range.start);
-	if (first > 0 && !pulsar_before(items[first - 1].end, range.start))
-		first--;
-	past = pulsar_ranges_search(set, range.end);
-	if (past < set->count && !pulsar_before(range.end, items[past].start))
-		past++;
-
-	if (first < past)
-		npieces = push(pieces, 0, (PulsarRange){items[first].start, range.start, items[first].tag});
-	npieces = push(pieces, npieces, range);
-	if (first < past)
-		npieces = push(pieces, npieces,
-					   (PulsarRange){range.end, items[past - 1].end, items[past - 1].tag});
-
-	if (first + npieces != past)
-		memmove(&items[first + npieces], &items[past], (set->count - past) * sizeof(PulsarRange));
-	memcpy(&items[first], pieces, npieces * sizeof(PulsarRange));
-	set->count += npieces - (past - first);
+	find_neighbours(set, range, &first, &past);
+	return first < past;
 }
 
 void
-pulsar_ranges_normalize(PulsarRanges *set)
+pulsar_ranges_insert(PulsarRanges *set, PulsarRange range)
 {
-	int count = 0;
+	PulsarRange *items = set->slots + set->unused;
+	int first;
+	int past;
+	int fewer;
 
-	for (int i = 0; i < set->count; i++)
-		count = push(set->items, count, set->items[i]);
-	set->count = count;
+	if (!pulsar_before(range.start, range.end))
+		return;
+	find_neighbours(set, range, &first, &past);
+	if (first < past)
+	{
+		range.start = pulsar_earlier(range.start, items[first].start);
+		range.end = pulsar_later(range.end, items[past - 1].end);
+	}
+
+	fewer = past - first - 1;
+	if (fewer != 0 && first < set->count - past && set->unused + fewer >= 0)
+	{
+		memmove(items + fewer, items, first * sizeof(PulsarRange));
+		set->unused += fewer;
+	}
+	else if (fewer != 0)
+		memmove(&items[first + 1], &items[past], (set->count - past) * sizeof(PulsarRange));
+	set->slots[set->unused + first] = range;
+	set->count -= fewer;
+}
+
+void
+pulsar_ranges_copy(PulsarRanges *to, int capacity, const PulsarRanges *from)
+{
+	to->count = from->count;
+	to->capacity = capacity;
+	memmove(to->slots, from->slots + from->unused, from->count * sizeof(PulsarRange));
+	to->unused = 0;
 }
 
 PulsarRanges *
 pulsar_ranges_create(void)
 {
-	PulsarRanges *set = palloc(PULSAR_RANGES_SIZE(4));
+	PulsarRanges *set = palloc0(PULSAR_RANGES_SIZE(4));
 
-	set->count = 0;
 	set->capacity = 4;
 	return set;
 }
@@ -132,43 +133,59 @@ pulsar_ranges_create(void)
 static void
 make_room(PulsarRanges **set, int more)
 {
-	int needed = (*set)->count + more;
+	int capacity = Max((*set)->capacity, (*set)->count + (*set)->count / 2 + more);
 
-	if (needed > (*set)->capacity)
-	{
-		int capacity = Max(needed, (*set)->capacity + (*set)->capacity / 2);
-
-		*set = repalloc(*set, PULSAR_RANGES_SIZE(capacity));
-		(*set)->capacity = capacity;
-	}
+	if (pulsar_ranges_room(*set) >= more)
+		return;
+	*set = repalloc(*set, PULSAR_RANGES_SIZE(capacity));
+	pulsar_ranges_copy(*set, capacity, *set);
 }
 
 void
 pulsar_ranges_add(PulsarRanges **set, PulsarPosition start, PulsarPosition end)
 {
-	make_room(set, 2);
-	pulsar_ranges_assign(*set, (PulsarRange){start, end, PULSAR_MEMBER});
+	make_room(set, 1);
+	pulsar_ranges_insert(*set, (PulsarRange){start, end});
 }
 
-/* Adding one by one would be quadratic when the two interleave. */
+/* Adding one by one would be quadratic when two long sets interleave. */
+static void
+merge_linearly(PulsarRanges *set, const PulsarRanges *other)
+{
+	PulsarRange *items = set->slots + set->unused;
+	int total = set->count + other->count;
+	int mine = set->count - 1;
+	int theirs = other->count - 1;
+
+	for (int to = total - 1; theirs >= 0; to--)
+	{
+		if (mine >= 0 && pulsar_before(pulsar_range(other, theirs).start, items[mine].start))
+			items[to] = items[mine--];
+		else
+			items[to] = pulsar_range(other, theirs--);
+	}
+
+	set->count = 0;
+	for (int i = 0; i < total; i++)
+	{
+		if (set->count > 0 && !pulsar_before(items[set->count - 1].end, items[i].start))
+			items[set->count - 1].end = pulsar_later(items[set->count - 1].end, items[i].end);
+		else
+			items[set->count++] = items[i];
+	}
+}
+
 void
 pulsar_ranges_merge(PulsarRanges **set, const PulsarRanges *other)
 {
-	PulsarRange *items;
-	int mine = (*set)->count - 1;
-	int theirs = other->count - 1;
-
 	make_room(set, other->count);
-	items = (*set)->items;
-	for (int to = mine + theirs + 1; theirs >= 0; to--)
+	if (other->count > (*set)->count / FEW)
+		merge_linearly(*set, other);
+	else
 	{
-		if (mine >= 0 && pulsar_before(other->items[theirs].start, items[mine].start))
-			items[to] = items[mine--];
-		else
-			items[to] = other->items[theirs--];
+		for (int i = 0; i < other->count; i++)
+			pulsar_ranges_insert(*set, pulsar_range(other, i));
 	}
-	(*set)->count += other->count;
-	pulsar_ranges_normalize(*set);
 }
 
 static void
@@ -194,8 +211,8 @@ pulsar_ranges_pack(const PulsarRanges *set, StringInfo out)
 	appendStringInfoChar(out, PACKED_VERSION);
 	for (int i = 0; i < set->count; i++)
 	{
-		pack_position(out, set->items[i].start);
-		pack_position(out, set->items[i].end);
+		pack_position(out, pulsar_range(set, i).start);
+		pack_position(out, pulsar_range(set, i).end);
 	}
 }
 

@@ -23,15 +23,17 @@ typedef struct PulsarRange
 {
 	PulsarPosition start;
 	PulsarPosition end;
-	uint64 tag; /* the user's; never 0 in a set */
 } PulsarRange;
 
-/* Sorted, disjoint ranges; neighbours with one tag are merged.  It holds no pointer. */
+#define PULSAR_EVERYTHING ((PulsarRange){PULSAR_FIRST_POSITION, PULSAR_LAST_POSITION})
+
+/* Sorted ranges that neither overlap nor touch.  It holds no pointer. */
 typedef struct PulsarRanges
 {
 	int count;
 	int capacity;
-	PulsarRange items[FLEXIBLE_ARRAY_MEMBER];
+	int unused; /* slots before the first range */
+	PulsarRange slots[FLEXIBLE_ARRAY_MEMBER];
 } PulsarRanges;
 
 /* Where a partition and a subscription stand. */
@@ -40,13 +42,11 @@ typedef struct PulsarBounds
 	PulsarPosition floor; /* all before it is acknowledged */
 	PulsarPosition end;	  /* after the last entry; the first position if there is none */
 	int64 backlog;		  /* entries; -1 if unknown */
+	bool throttled;		  /* the log sends no more until we acknowledge some */
 } PulsarBounds;
 
 #define PULSAR_RANGES_SIZE(capacity)                                                               \
-	(offsetof(PulsarRanges, items) + (size_t) (capacity) * sizeof(PulsarRange))
-
-/* The tag of a set that needs only one. */
-#define PULSAR_MEMBER UINT64CONST(1)
+	(offsetof(PulsarRanges, slots) + (size_t) (capacity) * sizeof(PulsarRange))
 
 static inline int
 pulsar_position_compare(PulsarPosition a, PulsarPosition b)
@@ -62,6 +62,18 @@ static inline bool
 pulsar_before(PulsarPosition a, PulsarPosition b)
 {
 	return pulsar_position_compare(a, b) < 0;
+}
+
+static inline PulsarPosition
+pulsar_earlier(PulsarPosition a, PulsarPosition b)
+{
+	return pulsar_before(a, b) ? a : b;
+}
+
+static inline PulsarPosition
+pulsar_later(PulsarPosition a, PulsarPosition b)
+{
+	return pulsar_before(a, b) ? b : a;
 }
 
 static inline PulsarPosition
@@ -94,12 +106,26 @@ pulsar_index_in(PulsarPosition position, int64 ledger, int64 entry, int count)
 																: count;
 }
 
+/* Messages "first" to before "end" of an entry. */
+static inline PulsarRange
+pulsar_message_range(int64 ledger, int64 entry, int first, int end, int count)
+{
+	return (PulsarRange){{ledger, entry, first},
+						 pulsar_message_position(ledger, entry, end, count)};
+}
+
+static inline PulsarRange
+pulsar_range(const PulsarRanges *set, int index)
+{
+	return set->slots[set->unused + index];
+}
+
 /* The index of the first range that ends after "position", or the count. */
 extern int pulsar_ranges_search(const PulsarRanges *set, PulsarPosition position);
 
-/* The tag at "position", or 0; and in "until", where that changes. */
-extern uint64 pulsar_ranges_at(const PulsarRanges *set, PulsarPosition position,
-							   PulsarPosition *until);
+/* Whether "position" is in the set; and in "until", where that changes. */
+extern bool pulsar_ranges_at(const PulsarRanges *set, PulsarPosition position,
+							 PulsarPosition *until);
 
 /* Whether one range holds all from "start" to "end". */
 extern bool pulsar_ranges_cover(const PulsarRanges *set, PulsarPosition start, PulsarPosition end);
@@ -107,18 +133,27 @@ extern bool pulsar_ranges_cover(const PulsarRanges *set, PulsarPosition start, P
 /* Where the range that begins at the first position ends; or that position. */
 extern PulsarPosition pulsar_ranges_floor(const PulsarRanges *set);
 
-/* Overwrites "range" with its tag, or clears it if that is 0.  Needs room for two more ranges. */
-extern void pulsar_ranges_assign(PulsarRanges *set, PulsarRange range);
+/* Whether adding "range" would leave the set no longer than it is. */
+extern bool pulsar_ranges_touch(const PulsarRanges *set, PulsarRange range);
 
-/* After tags were changed in place: drops ranges tagged 0, and merges neighbours. */
-extern void pulsar_ranges_normalize(PulsarRanges *set);
+static inline int
+pulsar_ranges_room(const PulsarRanges *set)
+{
+	return set->capacity - set->unused - set->count;
+}
+
+/* Needs room for one more range. */
+extern void pulsar_ranges_insert(PulsarRanges *set, PulsarRange range);
+
+/* "to" has PULSAR_RANGES_SIZE(capacity) bytes. */
+extern void pulsar_ranges_copy(PulsarRanges *to, int capacity, const PulsarRanges *from);
 
 /* Sets in local memory, which grow by themselves. */
 extern PulsarRanges *pulsar_ranges_create(void);
 extern void pulsar_ranges_add(PulsarRanges **set, PulsarPosition start, PulsarPosition end);
 extern void pulsar_ranges_merge(PulsarRanges **set, const PulsarRanges *other);
 
-/* The stored form, which has no tags.  Unpacking adds to the set. */
+/* The stored form.  Unpacking adds to the set. */
 extern void pulsar_ranges_pack(const PulsarRanges *set, StringInfo out);
 extern const char *pulsar_ranges_unpack(PulsarRanges **set, PulsarBytes packed);
 

@@ -1,35 +1,34 @@
 /*
  * feed.c
- *	  One partition of a subscription.
+ *	  One partition of a subscription, from its stream to its window.
  *
  * The log delivers whatever it has not heard to be acknowledged, and a broker forgets even
- *confirmed acknowledgements when it crashes.  So our ranges filter every delivery, and at each
- *attachment we tell the log again whatever it is missing.
+ *confirmed acknowledgements when it crashes.  So our book filters every delivery.
+ *
+ * But a cluster that is built again issues the same ids again.  An entry that we have consumed, yet
+ * that is later than any of those, shows that our cursor is about other messages.  So until the
+ *cursor is verified, we acknowledge only entries that we have seen.
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
 #include "queue/window.h"
 #include "store/clock.h"
+#include "store/dead_letter.h"
 #include "store/work.h"
 #include "worker/feed.h"
 
-#define ACKS_PER_PASS 50000
+/*
+ * How long to wait for entries that the log may never send, since it has delayed them or others
+ * have them.  A broker takes a second to make a failover consumer the active one.
+ */
+#define SERIAL_QUIET_MS 2000
+#define SHARED_QUIET_MS 1000
+#define QUIET_BOUNDS_MS 100
 
-/* How long to wait for entries that the log may never send, as others have acknowledged them. */
-#define QUIET_MS 2000
-
-static PulsarPartition *
-lock_partition(const PulsarFeed *feed, LWLockMode mode)
-{
-	LWLockAcquire(&feed->subscription->lock, mode);
-	return pulsar_subscription_partition(feed->subscription, feed->index);
-}
-
-static void
-unlock(const PulsarFeed *feed)
-{
-	LWLockRelease(&feed->subscription->lock);
-}
+#define SWEEP_PAUSE_US 10 /* for each entry that the last sweep had to leave */
+#define MAX_REPLAYS 1000  /* in a window at once */
 
 PulsarFeed *
 pulsar_feed_open(PulsarSubscription *subscription, PulsarLogTopic *topic, int index,
@@ -41,23 +40,44 @@ pulsar_feed_open(PulsarSubscription *subscription, PulsarLogTopic *topic, int in
 						 .index = index,
 						 .partition = pulsar_partition_at(topic->partitions, index),
 						 .transactional = topic->log->transactional,
+						 .persistent = pulsar_is_persistent(topic->name),
 						 .context = context,
 						 .must_fold = true,
 						 .messages_per_entry = 1};
-	feed->stream = pulsar_log_subscriber(topic, feed->partition);
+	feed->stream = pulsar_log_subscriber(topic, feed->partition, &subscription->terms);
 	return feed;
 }
 
-/* The caller holds the lock. */
-static void
-end_attachment(PulsarFeed *feed, PulsarPartition *partition)
+void
+pulsar_feed_close(PulsarFeed *feed)
 {
+	if (feed->entry)
+		pfree(feed->entry);
+	feed->stream->close(feed->stream);
+}
+
+static void
+end_attachment(PulsarFeed *feed, PulsarPass *pass)
+{
+	PulsarPartition *partition = pulsar_feed_lock(feed, LW_EXCLUSIVE);
+
+	pulsar_window_clear(&partition->window);
+	partition->synced = 0;
+	pulsar_feed_unlock(feed);
+
 	if (feed->live.told)
 		pfree(feed->live.told);
 	if (feed->live.to_tell)
 		pfree(feed->live.to_tell);
 	memset(&feed->live, 0, sizeof(feed->live));
-	pulsar_window_clear(&partition->window);
+	pulsar_again_in(pass, 0);
+}
+
+static void
+restart(PulsarFeed *feed, PulsarPass *pass)
+{
+	end_attachment(feed, pass);
+	feed->stream->restart(feed->stream);
 }
 
 static void
@@ -69,119 +89,213 @@ begin_attachment(PulsarFeed *feed, TimestampTz now)
 	feed->live.to_tell = pulsar_ranges_create();
 	MemoryContextSwitchTo(caller);
 	feed->live.number = feed->stream->attachments;
-	feed->live.next = feed->live.reached = PULSAR_FIRST_POSITION;
+	feed->live.next = feed->live.abandoned = PULSAR_FIRST_POSITION;
 	feed->live.quiet_since = now;
+	feed->live.verified = feed->transactional || !feed->persistent;
 	feed->live.behind = true;
 }
 
-/* Sweeps the window, or starts it afresh if it is stale.  Returns the room in it. */
-static int64
-make_room(PulsarFeed *feed, PulsarPass *pass)
+/* A replay that was consumed a moment ago may come back.  Its next taker finds no row, and skips
+ * it. */
+void
+pulsar_feed_load_replays(PulsarFeed *feed)
 {
-	PulsarSubscription *subscription = feed->subscription;
-	PulsarPartition *partition = lock_partition(feed, LW_EXCLUSIVE);
-	int64 share = pulsar_window_share(subscription);
-	bool stale = partition->window.stale;
-	int64 room;
+	PulsarSubscriptionName name = pulsar_subscription_name(feed->subscription);
+	List *ids = pulsar_replays(name, feed->partition, MAX_REPLAYS);
+	PulsarEntry *entries = palloc(list_length(ids) * sizeof(PulsarEntry));
+	PulsarKey *keys = palloc0(list_length(ids) * sizeof(PulsarKey));
+	bool keyed = feed->subscription->terms.type == PULSAR_KEY_SHARED;
+	PulsarPartition *partition;
 
-	if (stale)
-		end_attachment(feed, partition);
-	else if (feed->swept_takes != subscription->takes)
-		pulsar_window_sweep(partition, share / 2, pulsar_to_unix_ms(pass->now));
-	feed->swept_takes = subscription->takes;
-	room = share - partition->window.bytes;
-	unlock(feed);
-
-	if (stale)
-		feed->stream->restart(feed->stream);
-	return room;
-}
-
-/*
- * A cluster that is built again issues the same ids again.  If the first entry that it gives is one
- * that we have consumed, yet is later than any of those, then our cursor is about other messages.
- */
-static void
-verify_cursor(PulsarFeed *feed, const PulsarEntry *entry)
-{
-	PulsarSubscription *subscription = feed->subscription;
-	PulsarPartition *partition = lock_partition(feed, LW_SHARED);
-	PulsarPosition until;
-	bool foreign =
-		entry->info.publish_time > partition->publish_time &&
-		pulsar_ranges_at(pulsar_partition_ranges(partition),
-						 pulsar_entry_start(entry->ledger, entry->id), &until) == PULSAR_DONE;
-
-	unlock(feed);
-	if (foreign)
+	for (int i = 0; i < list_length(ids); i++)
 	{
-		(void) pulsar_cursor_read(pulsar_subscription_name(subscription), feed->partition, true);
-		pulsar_work_commit();
-		pulsar_rules_forget_done(pulsar_partition_ranges(lock_partition(feed, LW_EXCLUSIVE)));
-		unlock(feed);
-		feed->live.answered = 0;
-		ereport(LOG,
-				errmsg("pulsar: subscription \"%s\" of topic \"%s\" now follows the log's cursor",
-					   subscription->name, subscription->topic),
-				errdetail("The log has new messages under ids that were consumed before."));
+		const PulsarMessageId *id = list_nth(ids, i);
+		PulsarEntry *entry = pulsar_replay_read(name, *id);
+
+		entries[i].info.messages = 0;
+		if (entry == NULL)
+			continue;
+		entries[i] = *entry;
+		if (keyed)
+			keys[i] = pulsar_entry_keys(entry)[id->position.index];
+		pfree(entry);
 	}
-	feed->live.verified = true;
+
+	partition = pulsar_feed_lock(feed, LW_EXCLUSIVE);
+	pulsar_window_drop_replays(&partition->window);
+	for (int i = list_length(ids) - 1; i >= 0; i--)
+	{
+		if (entries[i].info.messages > 0)
+			pulsar_window_add_replay(partition, &entries[i], keyed ? &keys[i] : NULL,
+									 ((PulsarMessageId *) list_nth(ids, i))->position.index);
+	}
+	pulsar_feed_unlock(feed);
+	feed->live.has_replays = true;
+	feed->live.more_replays = list_length(ids) == MAX_REPLAYS;
 }
 
-/* The caller holds the lock. */
-static void
-admit(PulsarFeed *feed, PulsarPartition *partition, const PulsarEntry *entry, int64 now)
+/* Tidies the window, and sets how far the stream may fetch ahead.  False if the window is stale. */
+static bool
+make_room(PulsarFeed *feed, PulsarPass *pass, uint64 request, int64 *room, bool *changed)
 {
+	PulsarSubscription *subscription = feed->subscription;
+	PulsarPartition *partition = pulsar_feed_lock(feed, LW_EXCLUSIVE);
+	PulsarWindow *window = &partition->window;
+	int width = pulsar_subscription_width(subscription);
+	int64 queue_size = subscription->terms.queue_size;
+	TimestampTz tick_at;
+	bool stale;
+
+	pulsar_window_tick(subscription, feed->index, pulsar_to_unix_ms(pass->now));
+	if (pulsar_window_next_tick(partition) != 0 &&
+		pulsar_from_unix_ms(pulsar_window_next_tick(partition), &tick_at))
+		(void) pulsar_due(pass, tick_at);
+	if (window->untidy && pulsar_due(pass, feed->live.sweep_at))
+		feed->live.sweep_at =
+			pass->now + (int64) pulsar_window_sweep(subscription, partition) * SWEEP_PAUSE_US;
+	if (feed->live.more_replays && !pulsar_window_has_replays(window))
+		feed->live.has_replays = false;
+
+	*room = pulsar_window_share(subscription) - window->bytes;
+	feed->stream->quota =
+		queue_size < 0 ? -1 : Max((queue_size + width - 1) / width - window->ahead, 0);
+	window->refill_below = *room <= 0 || feed->stream->quota == 0 ? window->ahead / 2 + 1 : 0;
+	if (*room <= 0 && window->ahead == 0 && !window->untidy && window->full_for != request)
+	{
+		window->full_for = request;
+		*changed = true;
+	}
+	stale = window->stale;
+	pulsar_feed_unlock(feed);
+	return !stale;
+}
+
+/* The caller holds the lock.  The messages must lie in one entry. */
+static void
+mark_done(PulsarPartition *partition, PulsarRange range)
+{
+	while (pulsar_before(range.start, range.end))
+	{
+		PulsarBook book = pulsar_partition_grow(partition);
+		PulsarRun run = pulsar_rules_at(book, range);
+
+		range.start = run.range.end;
+		if (!pulsar_run_in(&run, PULSAR_UNHELD) || run.replayed)
+			continue;
+		run.state = PULSAR_DONE;
+		pulsar_rules_put(book, run);
+		pulsar_partition_add_news(partition, run.range);
+	}
+}
+
+/* The caller holds the lock.  False if the entry shows that our cursor is about other messages. */
+static bool
+admit(PulsarFeed *feed, PulsarPartition *partition, const PulsarEntry *entry, const PulsarKey *keys,
+	  int64 now)
+{
+	PulsarSubscription *subscription = feed->subscription;
 	int count = entry->info.messages;
+	PulsarRange whole = pulsar_message_range(entry->ledger, entry->id, 0, count, count);
+	bool known = pulsar_rules_any(pulsar_partition_book(partition), whole, PULSAR_IN(PULSAR_DONE));
+
+	if (known && entry->info.publish_time > partition->publish_time && !feed->transactional &&
+		feed->persistent)
+		return false;
+	feed->live.verified |= pulsar_rules_any(pulsar_partition_book(partition), whole, PULSAR_UNDONE);
 
 	/* Another consumer may have acknowledged part of a batch. */
 	for (int i = 0; i < count && entry->unacknowledged_words > 0; i++)
 	{
 		if (!pulsar_entry_acknowledged(entry, i))
 			continue;
-		pulsar_partition_mark_done(partition, (PulsarPosition){entry->ledger, entry->id, i},
-								   pulsar_message_position(entry->ledger, entry->id, i + 1, count));
+		mark_done(partition, pulsar_message_range(entry->ledger, entry->id, i, i + 1, count));
 		partition->publish_time = Max(partition->publish_time, entry->info.publish_time);
-		feed->live.behind = true;
 	}
 
-	/* A window that has gone stale meanwhile must stay empty, or it would be out of order. */
-	if (!partition->window.stale)
-		pulsar_window_add(partition, entry, now);
+	/* A non-persistent topic waits for no one, so what does not fit is dropped, as a broker would.
+	 */
+	if (!feed->persistent && partition->window.bytes > 2 * pulsar_window_share(subscription))
+		mark_done(partition, whole);
+
+	if (!pulsar_rules_any(pulsar_partition_book(partition), whole, PULSAR_UNDONE))
+	{
+		pulsar_ranges_add(&feed->live.to_tell, whole.start, whole.end);
+		feed->live.tell_after = subscription->commit_lsn;
+	}
+	else if (!partition->window.stale) /* if it is, it must stay empty or be out of order */
+		pulsar_window_add(subscription, partition, entry, keys, now);
+
 	partition->beyond = Max(partition->beyond - count, 0);
 	feed->messages_per_entry += (count - feed->messages_per_entry) / 4;
-	feed->live.next = pulsar_entry_end(entry->ledger, entry->id);
+	feed->live.next = pulsar_later(feed->live.next, whole.end);
+	return true;
 }
 
+static void
+forget_cursor(PulsarFeed *feed)
+{
+	PulsarSubscription *subscription = feed->subscription;
+
+	(void) pulsar_cursor_read(pulsar_subscription_name(subscription), feed->partition, true);
+	pulsar_work_commit();
+	pulsar_partition_forget(pulsar_feed_lock(feed, LW_EXCLUSIVE));
+	pulsar_feed_unlock(feed);
+	ereport(LOG,
+			errmsg("pulsar: subscription \"%s\" of topic \"%s\" now follows the log's cursor",
+				   subscription->name, subscription->topic),
+			errdetail("The log has new messages under ids that were consumed before."));
+}
+
+/* Says whether anything came.  It may end the attachment. */
 static bool
 drain(PulsarFeed *feed, PulsarPass *pass)
 {
-	int64 now = pulsar_to_unix_ms(pass->now);
-	PulsarEntry *entry;
-	bool any = false;
+	MemoryContext scratch = NULL;
+	bool ours = true;
 
-	while ((entry = feed->stream->next(feed->stream)) != NULL)
+	while (ours && (feed->entry = feed->stream->next(feed->stream)) != NULL)
 	{
-		/* If this raises an error the stream is closed, so that the entry is delivered again. */
-		if (!feed->live.verified)
-			verify_cursor(feed, entry);
-		admit(feed, lock_partition(feed, LW_EXCLUSIVE), entry, now);
-		unlock(feed);
-		pfree(entry);
-		any = true;
+		MemoryContext caller;
+		const PulsarKey *keys;
+
+		if (scratch == NULL)
+			scratch = AllocSetContextCreate(CurrentMemoryContext, "pulsar delivery",
+											ALLOCSET_DEFAULT_SIZES);
+		caller = MemoryContextSwitchTo(scratch);
+		keys = feed->subscription->terms.type == PULSAR_KEY_SHARED ? pulsar_entry_keys(feed->entry)
+																   : NULL;
+		ours = admit(feed, pulsar_feed_lock(feed, LW_EXCLUSIVE), feed->entry, keys,
+					 pulsar_to_unix_ms(pass->now));
+		feed->subscription->fed_at = pass->now;
+		pulsar_feed_unlock(feed);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+		pfree(feed->entry);
+		feed->entry = NULL;
 	}
-	return any;
+	if (!ours)
+	{
+		forget_cursor(feed);
+		restart(feed, pass);
+	}
+	return scratch != NULL;
 }
 
 /* A floor past ours means that others have consumed, or that messages were skipped: follow it. */
 static void
-take_bounds(PulsarFeed *feed, PulsarBounds bounds)
+take_bounds(PulsarFeed *feed, PulsarBounds bounds, TimestampTz now)
 {
-	PulsarPartition *partition = lock_partition(feed, LW_EXCLUSIVE);
+	PulsarPartition *partition = pulsar_feed_lock(feed, LW_EXCLUSIVE);
+	PulsarBook book = pulsar_partition_grow(partition);
+	PulsarPosition ours = pulsar_ranges_floor(book.taken);
 	int64 messages;
 
-	pulsar_partition_mark_done(partition, PULSAR_FIRST_POSITION, bounds.floor);
-	feed->live.behind = true; /* the floor may now reach ranges that were apart */
+	if (pulsar_before(ours, bounds.floor))
+	{
+		partition->publish_time = Max(partition->publish_time, pulsar_to_unix_ms(now));
+		pulsar_partition_add_news(partition, (PulsarRange){PULSAR_FIRST_POSITION, bounds.floor});
+	}
+	pulsar_rules_raise_floor(book, bounds.floor);
 
 	partition->beyond = 0;
 	if (bounds.backlog > 0 && pulsar_before(feed->live.next, bounds.end))
@@ -190,147 +304,130 @@ take_bounds(PulsarFeed *feed, PulsarBounds bounds)
 
 		partition->beyond = (int64) ((double) Max(entries, 0) * feed->messages_per_entry);
 	}
-	feed->swept_takes--;
-	unlock(feed);
+	pulsar_feed_unlock(feed);
 
+	if (pulsar_before(feed->live.bounds.end, bounds.end) &&
+		feed->live.reached_round == feed->live.answered.number)
+		feed->live.quiet_since = now;
 	pulsar_ranges_add(&feed->live.told, PULSAR_FIRST_POSITION, bounds.floor);
+	feed->live.verified |= !pulsar_before(bounds.floor, ours);
 	feed->live.bounds = bounds;
+	feed->live.bounds_at = now;
 	feed->live.answered = feed->live.asked;
-	feed->live.asked = 0;
+	feed->live.asked.number = 0;
+}
+
+/* While the log is quiet short of the goal we ask again, in case others have consumed the rest. */
+static void
+ask_for_bounds(PulsarFeed *feed, PulsarPass *pass, PulsarRound round)
+{
+	bool waiting = feed->live.reached_round < feed->live.goal_round.number && !feed->transactional;
+	TimestampTz again_at = TimestampTzPlusMilliseconds(
+		Max(feed->live.bounds_at, feed->live.quiet_since), QUIET_BOUNDS_MS);
+	PulsarBounds bounds;
+
+	if (waiting && feed->live.asked.number == 0 && feed->live.hungry && pulsar_due(pass, again_at))
+		feed->live.asked = round;
+	while (feed->live.asked.number != 0 || feed->live.answered.number < round.number)
+	{
+		if (feed->live.asked.number == 0)
+			feed->live.asked = round;
+		if (!feed->stream->bounds(feed->stream, &bounds))
+			break;
+		take_bounds(feed, bounds, pass->now);
+	}
+}
+
+/* Whether the window has had all before "end" that the log will give us. */
+static bool
+has_reached(PulsarFeed *feed, PulsarPass *pass, PulsarPosition end)
+{
+	PulsarPosition from =
+		pulsar_later(pulsar_later(feed->live.next, feed->live.bounds.floor), feed->live.abandoned);
+	int quiet =
+		pulsar_type_is_serial(feed->subscription->terms.type) ? SERIAL_QUIET_MS : SHARED_QUIET_MS;
+	PulsarPartition *partition;
+	bool wanted;
+
+	if (!pulsar_before(from, end) || feed->stream->standing_by || feed->live.bounds.throttled)
+		return true;
+
+	partition = pulsar_feed_lock(feed, LW_SHARED);
+	wanted =
+		pulsar_rules_any(pulsar_partition_book(partition), (PulsarRange){from, end}, PULSAR_UNDONE);
+	pulsar_feed_unlock(feed);
+	if (!wanted && feed->live.verified)
+		return true;
+
+	if (!feed->live.hungry ||
+		!pulsar_due(pass, TimestampTzPlusMilliseconds(feed->live.quiet_since, quiet)))
+		return false;
+	feed->live.abandoned = end;
+	return true;
+}
+
+/* Says whether it has answered a request to catch up. */
+static bool
+pursue_goal(PulsarFeed *feed, PulsarPass *pass)
+{
+	bool answered = false;
+
+	while (feed->live.reached_round < feed->live.answered.number)
+	{
+		PulsarPartition *partition;
+
+		if (feed->live.goal_round.number == feed->live.reached_round)
+		{
+			feed->live.goal_round = feed->live.answered;
+			feed->live.goal = feed->live.bounds.end;
+		}
+		if (!has_reached(feed, pass, feed->live.goal))
+			break;
+		feed->live.reached_round = feed->live.goal_round.number;
+
+		partition = pulsar_feed_lock(feed, LW_EXCLUSIVE);
+		answered |= partition->synced != feed->live.goal_round.request;
+		partition->synced = feed->live.goal_round.request;
+		pulsar_feed_unlock(feed);
+	}
+	return answered;
 }
 
 bool
-pulsar_feed_fill(PulsarFeed *feed, PulsarPass *pass, uint64 round)
+pulsar_feed_fill(PulsarFeed *feed, PulsarPass *pass, PulsarRound round)
 {
 	PulsarStream *stream = feed->stream;
-	int64 room = make_room(feed, pass);
-	PulsarBounds bounds;
-	bool added;
+	bool changed = false;
+	bool hungry;
+	int64 room;
 
+	if (!make_room(feed, pass, round.request, &room, &changed))
+	{
+		restart(feed, pass);
+		return false;
+	}
 	stream->poll(stream, room);
 	if (feed->live.number != 0 && (!stream->attached || stream->attachments != feed->live.number))
-	{
-		end_attachment(feed, lock_partition(feed, LW_EXCLUSIVE));
-		unlock(feed);
-		pulsar_again_in(pass, 0);
-	}
+		end_attachment(feed, pass);
 	if (!stream->attached)
-		return false;
+		return changed;
 	if (feed->live.number == 0)
 		begin_attachment(feed, pass->now);
+	if (!feed->live.has_replays)
+		pulsar_feed_load_replays(feed);
 
-	added = drain(feed, pass);
-	if (added)
+	hungry = room > 0 && stream->quota != 0;
+	if (drain(feed, pass))
+	{
 		pulsar_again_in(pass, 0); /* to ask for more */
-	if (added || room <= 0)
+		changed = true;
+		hungry = false;
+	}
+	if (feed->live.number == 0)
+		return changed;
+	if (!hungry || !feed->live.hungry)
 		feed->live.quiet_since = pass->now;
-
-	while (feed->live.answered < round)
-	{
-		if (feed->live.asked == 0)
-			feed->live.asked = round;
-		if (!stream->bounds(stream, &bounds))
-			break;
-		if (pulsar_before(feed->live.bounds.end, bounds.end))
-			feed->live.quiet_since = pass->now;
-		take_bounds(feed, bounds);
-	}
-	return added;
-}
-
-bool
-pulsar_feed_caught_up(PulsarFeed *feed, PulsarPass *pass)
-{
-	PulsarPosition end = feed->live.bounds.end;
-	PulsarPosition from = feed->live.next;
-	PulsarPartition *partition = lock_partition(feed, LW_SHARED);
-	PulsarPosition until;
-	bool stale = partition->window.stale;
-
-	if (pulsar_before(from, feed->live.bounds.floor))
-		from = feed->live.bounds.floor;
-	if (feed->live.verified &&
-		pulsar_ranges_at(pulsar_partition_ranges(partition), from, &until) == PULSAR_DONE)
-		from = until;
-	unlock(feed);
-
-	if (stale)
-		return false;
-	if (!pulsar_before(from, end) || !pulsar_before(feed->live.reached, end))
-		return true;
-	if (!pulsar_due(pass, TimestampTzPlusMilliseconds(feed->live.quiet_since, QUIET_MS)))
-		return false;
-	feed->live.reached = end;
-	return true;
-}
-
-bool
-pulsar_feed_acknowledge(PulsarFeed *feed, PulsarPass *pass)
-{
-	PulsarRanges *to_tell;
-
-	if (!feed->stream->attached || !feed->live.verified || feed->live.answered == 0)
-		return true;
-
-	if (feed->live.to_tell->count == 0)
-	{
-		PulsarPartition *partition = lock_partition(feed, LW_SHARED);
-
-		if (feed->live.behind || feed->live.told_commits != partition->commits)
-			feed->live.behind =
-				!pulsar_rules_untold(pulsar_partition_ranges(partition), feed->live.told,
-									 ACKS_PER_PASS, &feed->live.to_tell);
-		feed->live.told_commits = partition->commits;
-		feed->live.tell_after = feed->subscription->commit_lsn;
-		unlock(feed);
-	}
-
-	to_tell = feed->live.to_tell;
-	if (to_tell->count == 0)
-		return true;
-	if (!feed->transactional && !pulsar_durable(feed->live.tell_after))
-		return false;
-
-	for (int i = 0; i < to_tell->count; i++)
-		feed->stream->acknowledge(feed->stream, to_tell->items[i]);
-	pulsar_ranges_merge(&feed->live.told, to_tell);
-	to_tell->count = 0;
-	feed->must_fold = true;
-	if (feed->live.behind)
-		pulsar_again_in(pass, 1);
-	return true;
-}
-
-bool
-pulsar_feed_needs_fold(PulsarFeed *feed)
-{
-	feed->must_fold |= lock_partition(feed, LW_SHARED)->commits != feed->folded_commits;
-	unlock(feed);
-	return feed->must_fold;
-}
-
-void
-pulsar_feed_fold(PulsarFeed *feed)
-{
-	PulsarSubscriptionName name = pulsar_subscription_name(feed->subscription);
-	PulsarRanges *untold;
-	PulsarCursor cursor;
-	uint64 commits;
-
-	if (!pulsar_feed_needs_fold(feed))
-		return;
-	commits = lock_partition(feed, LW_SHARED)->commits;
-	unlock(feed);
-
-	/* The rows, not shared memory, say what to store: so a commit under way is not lost. */
-	cursor = pulsar_cursor_read(name, feed->partition, true);
-	pulsar_ranges_add(&cursor.done, PULSAR_FIRST_POSITION, feed->live.bounds.floor);
-	untold = pulsar_ranges_create();
-	(void) pulsar_rules_untold(cursor.done, feed->live.told, 1, &untold);
-	pulsar_cursor_insert(name, feed->partition, &cursor, untold->count == 0);
-	feed->stream->checkpoint(feed->stream);
-	pulsar_work_commit();
-
-	feed->folded_commits = commits;
-	feed->must_fold = false;
+	feed->live.hungry = hungry;
+	ask_for_bounds(feed, pass, round);
+	return pursue_goal(feed, pass) || changed;
 }

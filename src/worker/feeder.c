@@ -3,22 +3,24 @@
  *	  Serving the subscriptions that this database consumes, with a feeder for each.
  *
  * A feeder attaches when a backend asks, and lets go when the subscription has been idle.  While
- * attached it keeps a feed for each partition, answers backends' requests to catch up, and now and
- * then folds the cursor rows.
+ * attached it keeps a feed for each partition, buries doomed messages, and now and then folds the
+ * cursor rows.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
 #include "store/settings.h"
+#include "store/terms.h"
 #include "store/work.h"
+#include "worker/burial.h"
 #include "worker/feed.h"
 #include "worker/feeder.h"
 #include "worker/link.h"
 
 #define FOLD_MS 250
-#define BOUNDS_MS 5000 /* keeps the backlog in status roughly right */
-#define DESCRIBE_MS 30000
+#define REFRESH_MS 5000 /* finds new partitions, and keeps the backlog in status roughly right */
+#define POLL_MS 5		/* while commits come this often, they need not wake us */
 
 /* Folding rereads dead rows while an old snapshot is held, so it may take only this share of time.
  */
@@ -30,7 +32,6 @@ typedef struct Feeder
 	PulsarBackoff backoff;
 	uint64 seen_commits;
 	uint64 seen_request;
-	uint64 seen_describe_requests;
 	bool unsettled; /* the log may have yet to hear of a commit */
 	bool stalled;
 	TimestampTz failed_at; /* when lasting errors began */
@@ -40,13 +41,16 @@ typedef struct Feeder
 	MemoryContext context;
 	PulsarLink *link;
 	PulsarLogTopic *topic;
-	TimestampTz described_at;
-	bool must_describe;
+	bool has_terms;
+	bool changed; /* backends should look */
+	PulsarBurial burial;
 	List *feeds;
-	uint64 round; /* of bounds; the latest that anyone wants */
-	TimestampTz round_at;
-	uint64 sync_request; /* the one being answered, or 0 */
-	uint64 sync_round;
+	PulsarRound round;		/* the latest that anyone wants */
+	PulsarRound describing; /* its number is 0 unless a description is under way */
+	PulsarRound refreshed;	/* the latest that wants a description too */
+	uint64 described;
+	TimestampTz refreshed_at;
+	TimestampTz polling_until;
 	uint64 fold_round; /* 0 unless a fold waits for bounds */
 	TimestampTz fold_at;
 } Feeder;
@@ -61,22 +65,25 @@ close_feeder(Feeder *feeder)
 	ListCell *cell;
 
 	foreach(cell, feeder->feeds)
-	{
-		PulsarStream *stream = ((PulsarFeed *) lfirst(cell))->stream;
-
-		stream->close(stream);
-	}
+		pulsar_feed_close(lfirst(cell));
+	pulsar_burial_stop(&feeder->burial);
 	if (feeder->topic)
 		pulsar_log_close_topic(feeder->topic);
 	if (feeder->link)
+	{
+		pulsar_log_flush(feeder->link->log);
 		pulsar_link_release(feeder->link);
+	}
 	if (feeder->context)
 		MemoryContextDelete(feeder->context);
 	memset(&feeder->context, 0, sizeof(Feeder) - offsetof(Feeder, context));
 
 	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 	pulsar_subscription_set_attached(subscription, false);
+	if (subscription->outdated)
+		pulsar_subscription_unload(subscription);
 	LWLockRelease(&subscription->lock);
+	pulsar_subscription_announce(subscription);
 }
 
 /* Reports "error", or with NULL that all is well. */
@@ -99,7 +106,7 @@ report(Feeder *feeder, const PulsarError *error)
 	if (error && error->lasting)
 		subscription->sync_failed = feeder->seen_request;
 	LWLockRelease(&subscription->lock);
-	ConditionVariableBroadcast(&subscription->changed);
+	pulsar_subscription_announce(subscription);
 }
 
 static void
@@ -169,31 +176,87 @@ open_feeds(Feeder *feeder)
 	LWLockRelease(&subscription->lock);
 }
 
+static void
+open_feeder(Feeder *feeder)
+{
+	PulsarSubscription *subscription = feeder->subscription;
+
+	feeder->context =
+		AllocSetContextCreate(TopMemoryContext, "pulsar feeder", ALLOCSET_SMALL_SIZES);
+	feeder->link = pulsar_link_acquire(subscription->server);
+	feeder->topic =
+		pulsar_log_topic(feeder->link->log, subscription->topic, subscription->name, false);
+	feeder->burial = (PulsarBurial){subscription, feeder->topic};
+}
+
+/* Reads the terms and replays, if they may have changed.  False if that has closed the feeder. */
+static bool
+revise(Feeder *feeder)
+{
+	PulsarSubscription *subscription = feeder->subscription;
+	uint64 revision = pg_atomic_read_u64(&pulsar_database->revisions);
+	char *dead_letter_topic;
+	PulsarTerms terms;
+	ListCell *cell;
+
+	if (feeder->has_terms && revision == subscription->revision)
+		return true;
+	terms = pulsar_terms_read(pulsar_subscription_name(subscription), &dead_letter_topic);
+	if (feeder->feeds != NIL &&
+		(terms.type != subscription->terms.type ||
+		 strcmp(terms.consumer_name, subscription->terms.consumer_name) != 0))
+	{
+		close_feeder(feeder);
+		pulsar_again_in(pass, 0);
+		return false;
+	}
+
+	if (feeder->burial.dead_letter_topic)
+		pfree(feeder->burial.dead_letter_topic);
+	feeder->burial.dead_letter_topic =
+		dead_letter_topic ? MemoryContextStrdup(feeder->context, dead_letter_topic) : NULL;
+	foreach(cell, feeder->feeds)
+	{
+		if (((PulsarFeed *) lfirst(cell))->live.has_replays)
+			pulsar_feed_load_replays(lfirst(cell));
+	}
+
+	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	pulsar_subscription_set_terms(subscription, &terms);
+	subscription->revision = revision;
+	LWLockRelease(&subscription->lock);
+	pulsar_subscription_announce(subscription);
+	feeder->has_terms = true;
+	return true;
+}
+
+static uint64
+new_round(Feeder *feeder)
+{
+	feeder->round.request = feeder->seen_request;
+	return ++feeder->round.number;
+}
+
 /* Says whether there are feeds.  They go on while the description is refreshed. */
 static bool
 describe(Feeder *feeder)
 {
 	PulsarSubscription *subscription = feeder->subscription;
-	PulsarLogTopic *topic;
-	int known;
+	PulsarLogTopic *topic = feeder->topic;
+	int known = topic->partitions;
 
-	if (feeder->topic == NULL)
+	if (feeder->seen_request > feeder->refreshed.request ||
+		TimestampDifferenceExceeds(feeder->refreshed_at, pass->now, REFRESH_MS))
 	{
-		feeder->context =
-			AllocSetContextCreate(TopMemoryContext, "pulsar feeder", ALLOCSET_SMALL_SIZES);
-		feeder->link = pulsar_link_acquire(subscription->server);
-		feeder->topic =
-			pulsar_log_topic(feeder->link->log, subscription->topic, subscription->name, false);
-		feeder->round = 1;
-		feeder->round_at = pass->now;
+		(void) new_round(feeder);
+		feeder->refreshed = feeder->round;
+		feeder->refreshed_at = pass->now;
 	}
-	topic = feeder->topic;
-	known = topic->partitions;
-
-	feeder->must_describe |=
-		known < 0 || TimestampDifferenceExceeds(feeder->described_at, pass->now, DESCRIBE_MS);
-	if (!feeder->must_describe)
+	if (feeder->described == feeder->refreshed.number)
 		return true;
+	if (feeder->describing.number == 0)
+		feeder->describing = feeder->refreshed;
+
 	if (!pulsar_log_describe(topic))
 	{
 		if (topic->error.lasting)
@@ -202,26 +265,26 @@ describe(Feeder *feeder)
 			report(feeder, &topic->error);
 		return feeder->feeds != NIL;
 	}
-
-	feeder->must_describe = false;
-	feeder->described_at = pass->now;
-	if (known == topic->partitions)
-		return true;
-	if (known == 0 || known > topic->partitions || !load_cursors(feeder))
+	if (known != topic->partitions)
 	{
-		close_feeder(feeder);
-		pulsar_back_off(&feeder->backoff, false);
-		return false;
+		if (known == 0 || known > topic->partitions || !load_cursors(feeder))
+		{
+			close_feeder(feeder);
+			pulsar_back_off(&feeder->backoff, false);
+			return false;
+		}
+		open_feeds(feeder);
 	}
-	open_feeds(feeder);
-	return true;
-}
 
-static uint64
-new_round(Feeder *feeder)
-{
-	feeder->round_at = pass->now;
-	return ++feeder->round;
+	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	subscription->sync_described = feeder->describing.request;
+	LWLockRelease(&subscription->lock);
+	feeder->changed = true;
+	feeder->described = feeder->describing.number;
+	feeder->describing.number = 0;
+	if (feeder->described != feeder->refreshed.number)
+		pulsar_again_in(pass, 0);
+	return true;
 }
 
 static bool
@@ -231,31 +294,9 @@ round_answered(const Feeder *feeder, uint64 round)
 
 	foreach(cell, feeder->feeds)
 	{
-		if (((PulsarFeed *) lfirst(cell))->live.answered < round)
+		if (((PulsarFeed *) lfirst(cell))->live.answered.number < round)
 			return false;
 	}
-	return true;
-}
-
-/* Returns whether it answered. */
-static bool
-answer_sync(Feeder *feeder)
-{
-	PulsarSubscription *subscription = feeder->subscription;
-	ListCell *cell;
-
-	if (feeder->sync_request == 0 || feeder->must_describe ||
-		!round_answered(feeder, feeder->sync_round))
-		return false;
-	foreach(cell, feeder->feeds)
-	{
-		if (!pulsar_feed_caught_up(lfirst(cell), pass))
-			return false;
-	}
-	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
-	subscription->sync_answered = feeder->sync_request;
-	LWLockRelease(&subscription->lock);
-	feeder->sync_request = 0;
 	return true;
 }
 
@@ -294,38 +335,43 @@ fold(Feeder *feeder, bool acknowledged)
 	}
 }
 
+/* Of two errors, prefers one that lasts. */
+static const PulsarError *
+worse(const PulsarError *error, const PulsarStream *stream)
+{
+	if (stream && pulsar_failed(&stream->error) && (error == NULL || stream->error.lasting))
+		return &stream->error;
+	return error;
+}
+
 static void
 serve(void *arg)
 {
 	Feeder *feeder = arg;
+	PulsarSubscription *subscription = feeder->subscription;
 	const PulsarError *error = NULL;
 	PulsarError standby;
 	bool acknowledged = true;
-	bool changed = false;
+	bool throttled = false;
 	ListCell *cell;
 
-	if (!describe(feeder))
+	if (feeder->context == NULL)
+		open_feeder(feeder);
+	if (!revise(feeder) || !describe(feeder))
 		return;
-
-	/* A request that is under way is answered first, or a stream of them could starve it. */
-	if (feeder->sync_request == 0 && feeder->seen_request > feeder->subscription->sync_answered)
-	{
-		feeder->sync_request = feeder->seen_request;
-		feeder->sync_round = new_round(feeder);
-	}
-	else if (TimestampDifferenceExceeds(feeder->round_at, pass->now, BOUNDS_MS))
-		(void) new_round(feeder);
 
 	foreach(cell, feeder->feeds)
 	{
 		PulsarFeed *feed = lfirst(cell);
 
-		changed |= pulsar_feed_fill(feed, pass, feeder->round);
+		feeder->changed |= pulsar_feed_fill(feed, pass, feeder->round);
 		if (feeder->fold_round == 0)
 			acknowledged &= pulsar_feed_acknowledge(feed, pass);
-		if (pulsar_failed(&feed->stream->error) && (error == NULL || feed->stream->error.lasting))
-			error = &feed->stream->error;
+		throttled |= feed->live.bounds.throttled;
+		error = worse(error, feed->stream);
 	}
+	feeder->changed |= pulsar_burial_run(&feeder->burial, pass);
+	error = worse(error, feeder->burial.reader);
 
 	if (error && error->lasting)
 	{
@@ -345,45 +391,97 @@ serve(void *arg)
 		feeder->failed_at = 0;
 		feeder->backoff.failures = 0;
 	}
-
-	if (answer_sync(feeder))
+	if (throttled != subscription->throttled)
 	{
-		changed = true;
-		if (feeder->seen_request > feeder->subscription->sync_answered)
-			pulsar_again_in(pass, 0);
+		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+		subscription->throttled = throttled;
+		LWLockRelease(&subscription->lock);
 	}
-	if (changed)
-		ConditionVariableBroadcast(&feeder->subscription->changed);
+
+	if (feeder->changed)
+		pulsar_subscription_announce(subscription);
+	feeder->changed = false;
 	fold(feeder, acknowledged);
 }
 
-/* Notes what backends have done, and says whether the feeder should be attached. */
+static void
+let_go(void *arg)
+{
+	ListCell *cell;
+
+	foreach(cell, ((Feeder *) arg)->feeds)
+		pulsar_feed_acknowledge_parts(lfirst(cell));
+}
+
+/* Notes what backends have done, and says whether the feeder should be attached.  The caller holds
+ * the lock. */
 static bool
 wanted(Feeder *feeder)
 {
 	PulsarSubscription *subscription = feeder->subscription;
-	bool in_use;
 
-	LWLockAcquire(&subscription->lock, LW_SHARED);
-	in_use = subscription->holders > 0 ||
-			 !TimestampDifferenceExceeds(subscription->used_at, pass->now,
-										 Max(pulsar_idle_detach, PULSAR_WAITER_PULSE_MS * 2));
-	feeder->unsettled |= subscription->commits != feeder->seen_commits;
+	if (subscription->commits != feeder->seen_commits)
+	{
+		feeder->unsettled = true;
+		feeder->polling_until = TimestampTzPlusMilliseconds(pass->now, POLL_MS);
+	}
 	feeder->seen_commits = subscription->commits;
+	subscription->polling = subscription->attached && !pulsar_due(pass, feeder->polling_until);
 
 	/* Someone who has just mended the fault should not wait for our next attempt. */
 	if (subscription->sync_requested != feeder->seen_request && feeder->failed_at != 0)
 		feeder->backoff.until = 0;
 	feeder->seen_request = subscription->sync_requested;
-	feeder->must_describe |= subscription->describe_requests != feeder->seen_describe_requests;
-	feeder->seen_describe_requests = subscription->describe_requests;
-	LWLockRelease(&subscription->lock);
+
+	if (subscription->holders > 0 ||
+		!TimestampDifferenceExceeds(subscription->used_at, pass->now,
+									Max(pulsar_idle_detach, PULSAR_WAITER_PULSE_MS * 2)))
+		return true;
 
 	/* The rows keep the record, should the subscription ever come back. */
 	if (feeder->failed_at != 0 &&
 		TimestampDifferenceExceeds(feeder->failed_at, pass->now, pulsar_idle_detach))
-		feeder->unsettled = false;
-	return in_use || feeder->unsettled;
+		return feeder->unsettled = false;
+	return feeder->unsettled || subscription->doomed ||
+		   pulsar_subscription_receipts(subscription) > 0;
+}
+
+static void
+run_feeder(Feeder *feeder)
+{
+	PulsarSubscription *subscription = feeder->subscription;
+	PulsarError error;
+	bool needed;
+	bool seeking;
+	bool outdated;
+	bool served;
+
+	if (feeder->link && feeder->link->stale)
+		close_feeder(feeder);
+
+	/* A seeker waits until we are not serving, and we do not begin while there is one. */
+	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	needed = wanted(feeder);
+	seeking = subscription->seeker != 0;
+	outdated = subscription->outdated;
+	served = subscription->served |= needed && !seeking && !outdated;
+	LWLockRelease(&subscription->lock);
+
+	if (!needed && !seeking && !outdated && served)
+		(void) pulsar_attempt(let_go, feeder, &error);
+	if (outdated || (served && (seeking || !needed)))
+		close_feeder(feeder);
+	if (outdated)
+		pulsar_again_in(pass, 0);
+	if (!needed && feeder->failed_at == 0)
+		report(feeder, NULL);
+
+	pass->busy |= needed;
+	if (!needed || seeking || outdated)
+		return;
+	if (pulsar_due(pass, feeder->backoff.until) && !pulsar_attempt(serve, feeder, &error))
+		fail(feeder, &error);
+	(void) pulsar_due(pass, feeder->backoff.until);
 }
 
 /* Subscriptions are added at the head of their list, and never removed. */
@@ -392,14 +490,9 @@ adopt_new_subscriptions(void)
 {
 	PulsarSubscription *newest = feeders ? ((Feeder *) linitial(feeders))->subscription : NULL;
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	dsa_pointer head;
 	int count = 0;
 
-	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
-	head = pulsar_database->subscriptions;
-	LWLockRelease(&pulsar_database->lock);
-
-	pulsar_foreach_shared(PulsarSubscription, subscription, head)
+	pulsar_foreach_shared(PulsarSubscription, subscription, pulsar_subscriptions())
 	{
 		Feeder *feeder;
 
@@ -446,26 +539,7 @@ pulsar_feeders_run(PulsarPass *current)
 	pass = current;
 	adopt_new_subscriptions();
 	foreach(cell, feeders)
-	{
-		Feeder *feeder = lfirst(cell);
-		PulsarError error;
-
-		if (feeder->link && feeder->link->stale)
-			close_feeder(feeder);
-		if (!wanted(feeder))
-		{
-			if (feeder->context)
-				close_feeder(feeder);
-			if (feeder->failed_at == 0)
-				report(feeder, NULL);
-			continue;
-		}
-
-		if (pulsar_due(pass, feeder->backoff.until) && !pulsar_attempt(serve, feeder, &error))
-			fail(feeder, &error);
-		(void) pulsar_due(pass, feeder->backoff.until);
-		pass->busy = true;
-	}
+		run_feeder(lfirst(cell));
 }
 
 void

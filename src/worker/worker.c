@@ -57,6 +57,7 @@ static struct
 	uint64 outbox_request;
 	bool recovered;
 	bool has_prepared;
+	bool had_prepared;
 	bool stalled;
 	TimestampTz tick_at;
 	TimestampTz maintain_at;
@@ -241,7 +242,10 @@ discover(void *arg)
 	{
 		pulsar_work_query("SELECT FROM pg_prepared_xacts WHERE database = current_database()", 0,
 						  NULL);
-		chores.has_prepared = SPI_processed > 0;
+
+		/* The last may have committed since we discovered, so we look once more. */
+		chores.has_prepared = SPI_processed > 0 || chores.had_prepared;
+		chores.had_prepared = SPI_processed > 0;
 		SPI_finish();
 	}
 }

@@ -1,6 +1,6 @@
 /*
  * range.c
- *	  Sets of ranges, against a model that keeps a tag for each position.
+ *	  Sets of ranges, against a model that keeps a flag for each position.
  */
 #include "postgres.h"
 
@@ -15,7 +15,7 @@
 #define STEPS 30
 
 /* The last cell stays 0. */
-typedef uint64 Model[CELLS + 1];
+typedef bool Model[CELLS + 1];
 
 static pg_prng_state generator;
 
@@ -39,17 +39,17 @@ same(PulsarPosition a, PulsarPosition b)
 	return a.ledger == b.ledger && a.entry == b.entry && a.index == b.index;
 }
 
-/* Tags a span of the model, which is usually short, and sometimes empty or backwards. */
+/* Adds a span to the model, which is usually short, and sometimes empty or backwards. */
 static PulsarRange
-paint(Model model, uint64 tag)
+paint(Model model)
 {
 	int start = below(CELLS + 1);
 	int end = below(8) == 0 ? below(CELLS + 1) : start + below(5);
 
 	end = Min(end, CELLS);
 	for (int cell = start; cell < end; cell++)
-		model[cell] = tag;
-	return (PulsarRange){position(start), position(end), tag};
+		model[cell] = true;
+	return (PulsarRange){position(start), position(end)};
 }
 
 static int
@@ -86,11 +86,11 @@ matches(const PulsarRanges *set, const Model model)
 		   CHECK(same(pulsar_ranges_floor(set), position(model[0] ? run_end(model, 0) : 0)));
 }
 
-/* Leaves only the room that assigning asks for, so the sanitizer sees it take more. */
+/* Leaves only the room that inserting asks for, so the sanitizer sees it take more. */
 static PulsarRanges *
 tighten(PulsarRanges *set)
 {
-	set->capacity = set->count + 2;
+	set->capacity = set->unused + set->count + 1;
 	return repalloc(set, PULSAR_RANGES_SIZE(set->capacity));
 }
 
@@ -101,7 +101,7 @@ random_set(Model model)
 
 	for (int steps = below(STEPS); steps > 0; steps--)
 	{
-		PulsarRange range = paint(model, PULSAR_MEMBER);
+		PulsarRange range = paint(model);
 
 		pulsar_ranges_add(&set, range.start, range.end);
 	}
@@ -137,30 +137,20 @@ messages_of_consecutive_entries_merge(void)
 }
 
 static void
-assigning_and_retagging_follow_the_model(void)
+inserting_follows_the_model(void)
 {
 	for (int round = 0; round < ROUNDS; round++)
 	{
 		PulsarRanges *set = pulsar_ranges_create();
 		Model model = {0};
-		uint64 from = 1 + below(3);
-		uint64 to = below(4);
 
 		for (int step = 0; step < STEPS; step++)
 		{
 			set = tighten(set);
-			pulsar_ranges_assign(set, paint(model, below(4)));
+			pulsar_ranges_insert(set, paint(model));
 			if (!matches(set, model))
 				return;
 		}
-
-		for (int i = 0; i < set->count; i++)
-			set->items[i].tag = set->items[i].tag == from ? to : set->items[i].tag;
-		for (int cell = 0; cell < CELLS; cell++)
-			model[cell] = model[cell] == from ? to : model[cell];
-		pulsar_ranges_normalize(set);
-		if (!matches(set, model))
-			return;
 	}
 }
 
@@ -210,7 +200,7 @@ main(void)
 	pg_prng_seed(&generator, 1);
 	RUN(positions_are_ordered);
 	RUN(messages_of_consecutive_entries_merge);
-	RUN(assigning_and_retagging_follow_the_model);
+	RUN(inserting_follows_the_model);
 	RUN(merging_and_unpacking_make_unions);
 	RUN(the_stored_format_is_fixed);
 	return check_status();

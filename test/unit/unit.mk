@@ -1,7 +1,7 @@
 # Builds test/unit/NAME.c into build/unit/NAME, with sanitizers.  Included by the Makefile.
 
 UNIT_PROGRAMS = $(patsubst test/unit/%.c,build/unit/%,$(wildcard test/unit/*.c))
-UNIT_SUBJECTS = $(filter src/wire/%.o src/queue/rules.o,$(OBJS))
+UNIT_SUBJECTS = $(filter src/wire/%.o src/queue/rules.o src/queue/choice.o,$(OBJS))
 UNIT_OBJS = $(addprefix build/unit/,$(UNIT_SUBJECTS) $(patsubst %.c,%.o,$(wildcard test/unit/*.c)))
 SANITIZE = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 

@@ -1,0 +1,16 @@
+/*
+ * cause.h
+ *	  Why a transaction that holds messages rolls back.
+ */
+#ifndef PULSAR_CAUSE_H
+#define PULSAR_CAUSE_H
+
+#include "wire/error.h"
+
+/* Call before leasing.  It forgets earlier errors, and notes later ones. */
+extern void pulsar_cause_watch(void);
+
+/* For an abort callback.  NULL if the rollback is no fault of the messages. */
+extern const PulsarError *pulsar_cause(void);
+
+#endif

@@ -1,0 +1,241 @@
+/*
+ * chunks.c
+ *	  Messages that a producer has split over several entries.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "log/chunks.h"
+#include "wire/frame.h"
+
+/* What a reader may hold of unfinished messages. */
+#define MAX_JOINING ((int64) 2 * PULSAR_MAX_UNCOMPRESSED_SIZE)
+
+/* It lives in a context of its own. */
+typedef struct Message
+{
+	MemoryContext context;
+	PulsarBytes uuid;
+	PulsarBytes producer;
+	PulsarPosition origin;
+	int64 publish_time;
+
+	/* A reader's.  */
+	StringInfoData joined;
+	int missing; /* bytes */
+	int next_chunk;
+
+	/* A subscriber's. */
+	PulsarRanges *entries;
+	bool finished;
+	bool abandoned;
+	PulsarPosition last;
+} Message;
+
+static PulsarBytes
+copy_bytes(ProtobufCBinaryData value)
+{
+	PulsarBytes bytes = pulsar_protobuf_bytes(true, value);
+
+	return pulsar_bytes(memcpy(palloc(bytes.size + 1), bytes.data, bytes.size), bytes.size);
+}
+
+static void
+forget(PulsarChunks *chunks, Message *message)
+{
+	chunks->messages = list_delete_ptr(chunks->messages, message);
+	MemoryContextDelete(message->context);
+}
+
+static Message *
+begin(PulsarChunks *chunks, const Pulsar__Metadata *metadata, const PulsarEntry *chunk)
+{
+	MemoryContext context =
+		AllocSetContextCreate(chunks->context, "pulsar chunks", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Message *message = palloc(sizeof(Message));
+
+	*message = (Message){.context = context,
+						 .uuid = copy_bytes(metadata->chunk_uuid),
+						 .producer = copy_bytes(metadata->producer_name),
+						 .origin = metadata->chunk_id == 0 ? chunk->origin : PULSAR_FIRST_POSITION,
+						 .entries = pulsar_ranges_create()};
+	MemoryContextSwitchTo(chunks->context);
+	chunks->messages = lappend(chunks->messages, message);
+	MemoryContextSwitchTo(caller);
+	return message;
+}
+
+/* A producer sends one message at a time, so by beginning another it abandons the one before. */
+static Message *
+find(PulsarChunks *chunks, const Pulsar__Metadata *metadata)
+{
+	Message *found = NULL;
+	ListCell *cell;
+
+	foreach(cell, chunks->messages)
+	{
+		Message *message = lfirst(cell);
+
+		if (message->finished ||
+			!pulsar_same_bytes(message->producer,
+							   pulsar_protobuf_bytes(true, metadata->producer_name)))
+			continue;
+		if (pulsar_same_bytes(message->uuid, pulsar_protobuf_bytes(true, metadata->chunk_uuid)))
+			found = message;
+		else if (metadata->chunk_id == 0)
+			message->abandoned = true;
+	}
+	return found;
+}
+
+/* Makes room for a message, and writes its metadata.  False if it cannot have the size that it
+ * claims. */
+static bool
+begin_joining(PulsarChunks *chunks, Message *message, const PulsarEntryReader *reader)
+{
+	Pulsar__Metadata changes = PULSAR__METADATA__INIT;
+	int64 total = message->missing = reader->metadata->chunk_total_size;
+	MemoryContext caller;
+
+	for (int i = list_length(chunks->messages) - 1; i >= 0; i--)
+	{
+		Message *other = list_nth(chunks->messages, i);
+
+		if (other->abandoned)
+			forget(chunks, other);
+		else
+			total += other->joined.len;
+	}
+	if (message->missing < 0 || message->missing > PULSAR_MAX_UNCOMPRESSED_SIZE)
+		return false;
+	if (total > MAX_JOINING)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("the unfinished chunked messages of a partition exceed %d MB",
+					   (int) (MAX_JOINING >> 20)));
+
+	caller = MemoryContextSwitchTo(message->context);
+	initStringInfo(&message->joined);
+	MemoryContextSwitchTo(caller);
+	PULSAR_SET(changes, chunk_count, 1);
+	pulsar_entry_restate(&message->joined, reader, changes);
+	(void) pulsar_reserve(&message->joined, message->missing);
+	return true;
+}
+
+/* A message that does not add up becomes a damaged entry. */
+static PulsarEntry *
+finish_joining(PulsarChunks *chunks, Message *message, const PulsarEntry *last)
+{
+	int size = message->joined.data && message->missing == 0 ? message->joined.len : 0;
+	PulsarEntry *entry = MemoryContextAlloc(chunks->context, sizeof(PulsarEntry) + size);
+
+	*entry = (PulsarEntry){.ledger = last->ledger,
+						   .id = last->id,
+						   .origin = message->origin,
+						   .info = last->info,
+						   .data = pulsar_bytes(entry + 1, size)};
+	entry->info.chunk = false;
+	if (size > 0)
+		memcpy(entry + 1, message->joined.data, size);
+	forget(chunks, message);
+	return entry;
+}
+
+static void
+discard(PulsarEntry *chunk, PulsarEntryReader *reader)
+{
+	pulsar__metadata__free_unpacked(reader->metadata, &pulsar_protobuf_allocator);
+	if (chunk)
+		pfree(chunk);
+}
+
+PulsarEntry *
+pulsar_chunks_join(PulsarChunks *chunks, PulsarEntry *chunk, bool *headless)
+{
+	PulsarEntry *whole = NULL;
+	PulsarEntryReader reader;
+	Message *message;
+	int number;
+	bool last;
+
+	(void) pulsar_entry_peek(&reader, chunk->data);
+	number = reader.metadata->chunk_id;
+	last = number == reader.metadata->chunk_count - 1;
+	message = find(chunks, reader.metadata);
+	if (number == 0)
+	{
+		if (message)
+			forget(chunks, message);
+		message = begin(chunks, reader.metadata, chunk);
+		if (!begin_joining(chunks, message, &reader))
+			message->missing = -1;
+	}
+
+	*headless = last && message == NULL;
+	if (message && number >= message->next_chunk) /* else it is a repeat */
+	{
+		if (number > message->next_chunk || reader.rest.size > message->missing)
+			message->missing = -1;
+		else
+		{
+			pulsar_append(&message->joined, reader.rest);
+			message->missing -= reader.rest.size;
+		}
+		message->next_chunk = number + 1;
+		if (last)
+			whole = finish_joining(chunks, message, chunk);
+	}
+	discard(chunk, &reader);
+	return whole;
+}
+
+PulsarEntry *
+pulsar_chunks_note(PulsarChunks *chunks, PulsarEntry *chunk)
+{
+	PulsarPosition start = pulsar_entry_start(chunk->ledger, chunk->id);
+	PulsarEntryReader reader;
+	Message *message;
+
+	(void) pulsar_entry_peek(&reader, chunk->data);
+	if ((message = find(chunks, reader.metadata)) == NULL)
+		message = begin(chunks, reader.metadata, chunk);
+	message->publish_time = chunk->info.publish_time;
+	message->finished = reader.metadata->chunk_id == reader.metadata->chunk_count - 1;
+	if (!message->finished)
+	{
+		pulsar_ranges_add(&message->entries, start, pulsar_entry_end(chunk->ledger, chunk->id));
+		discard(chunk, &reader);
+		return NULL;
+	}
+	message->last = start;
+	chunk->origin = message->origin;
+	discard(NULL, &reader);
+	return chunk;
+}
+
+void
+pulsar_chunks_release(PulsarChunks *chunks, PulsarRange acknowledged, int64 abandoned_by,
+					  PulsarRanges **entries)
+{
+	for (int i = list_length(chunks->messages) - 1; i >= 0; i--)
+	{
+		Message *message = list_nth(chunks->messages, i);
+
+		if (message->finished ? !pulsar_before(message->last, acknowledged.start) &&
+									pulsar_before(message->last, acknowledged.end)
+							  : message->abandoned || message->publish_time < abandoned_by)
+		{
+			pulsar_ranges_merge(entries, message->entries);
+			forget(chunks, message);
+		}
+	}
+}
+
+void
+pulsar_chunks_clear(PulsarChunks *chunks)
+{
+	while (chunks->messages != NIL)
+		forget(chunks, linitial(chunks->messages));
+}

@@ -1,0 +1,184 @@
+/*
+ * choice.c
+ *	  Which messages a consumer may take.
+ *
+ * Order outranks back-off: where the type promises order, a resting message holds up those behind
+ *it in its partition, or of its key.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+
+#include "queue/choice.h"
+
+static PulsarKey
+key_of(const PulsarMessage *message)
+{
+	PulsarBytes key = message->ordering_key.data ? message->ordering_key : message->key;
+
+	if (key.data == NULL)
+		return PULSAR_NO_KEY;
+	return (PulsarKey) (1 +
+						hash_bytes((const unsigned char *) key.data, key.size) % (PULSAR_KEYS - 1));
+}
+
+/* What cannot be read goes by its entry's key, as on a broker. */
+PulsarKey *
+pulsar_entry_keys(const PulsarEntry *entry)
+{
+	PulsarKey *keys = palloc(entry->info.messages * sizeof(PulsarKey));
+	PulsarEntryReader reader;
+	PulsarMessage label = {0};
+	bool readable = pulsar_entry_peek(&reader, entry->data) == NULL;
+
+	if (readable)
+		label = pulsar_entry_label(&reader);
+	readable = readable && reader.metadata->has_batch_size &&
+			   pulsar_entry_open(&reader, entry->data) == NULL;
+	for (int i = 0; i < entry->info.messages; i++)
+	{
+		PulsarMessage message;
+
+		readable = readable && pulsar_entry_next(&reader, &message) == NULL;
+		keys[i] = key_of(readable ? &message : &label);
+	}
+	return keys;
+}
+
+static bool
+held_by_another(const PulsarChoice *choice, const PulsarRun *run)
+{
+	if (run->state == PULSAR_RECEIVED)
+		return run->taker.ticket != choice->taker.ticket;
+	return pulsar_run_in(run, PULSAR_HELD) && run->taker.process != choice->taker.process;
+}
+
+static bool
+is_waiting(const PulsarRun *run)
+{
+	return run->state == PULSAR_RESTING || run->state == PULSAR_DOOMED;
+}
+
+void
+pulsar_choice_observe(PulsarChoice *choice, const PulsarRuns *runs)
+{
+	for (int i = 0; i < runs->count && choice->type == PULSAR_EXCLUSIVE && !choice->others_hold;
+		 i++)
+		choice->others_hold = held_by_another(choice, &runs->items[i]);
+
+	for (int i = 0; i < runs->count && choice->type == PULSAR_KEY_SHARED; i++)
+	{
+		const PulsarRun *run = &runs->items[i];
+
+		if (is_waiting(run) || held_by_another(choice, run))
+			pulsar_keys_add(&choice->blocked, run->key);
+	}
+}
+
+/* Where the keys of a run are not known, it holds up every key behind it. */
+static bool
+is_barrier(const PulsarChoice *choice, const PulsarRun *run)
+{
+	if (choice->type == PULSAR_KEY_SHARED && run->state != PULSAR_DOOMED)
+		return !run->keyed && (is_waiting(run) || held_by_another(choice, run));
+	return is_waiting(run);
+}
+
+void
+pulsar_choice_enter(PulsarChoice *choice, const PulsarRuns *runs)
+{
+	choice->barrier = PULSAR_LAST_POSITION;
+	choice->halted = false;
+	for (int i = 0; i < runs->count && choice->type != PULSAR_SHARED; i++)
+	{
+		const PulsarRun *run = &runs->items[i];
+
+		if (choice->type == PULSAR_FAILOVER && held_by_another(choice, run))
+			choice->halted = true;
+		if (is_barrier(choice, run))
+			choice->barrier = pulsar_earlier(choice->barrier, run->range.start);
+	}
+}
+
+bool
+pulsar_choice_allows(PulsarChoice *choice, PulsarKey key)
+{
+	const PulsarKeyState *state = &choice->keys[key];
+
+	if (key == PULSAR_NO_KEY)
+		return true;
+	if (pulsar_keys_have(&choice->blocked, key))
+		return false;
+	if (state->holder == choice->taker.process + 1 ||
+		(state->holder == 0 && choice->sees(state->committer)))
+		return true;
+	choice->unseen |= state->holder == 0;
+	pulsar_keys_add(&choice->blocked, key);
+	return false;
+}
+
+static int
+lesser_company(int a, int b)
+{
+	return (int) pulsar_sooner(a, b);
+}
+
+/* How many messages of "run" may be taken. */
+static int64
+allowance(const PulsarChoice *choice, const PulsarRun *run)
+{
+	int company = lesser_company(choice->load.company, run->company);
+	int64 most = choice->taker.ticket ? 1 : choice->wanted;
+
+	return company == 0 ? most : Min(most, company - choice->load.messages);
+}
+
+bool
+pulsar_choice_next(PulsarChoice *choice, PulsarBook book, const PulsarOffer *offer, int *index,
+				   PulsarRun *chosen)
+{
+	bool keyed = choice->type == PULSAR_KEY_SHARED;
+
+	while (*index < offer->end && choice->wanted > 0 && !choice->halted)
+	{
+		PulsarRun run =
+			pulsar_rules_at(book, pulsar_message_range(offer->ledger, offer->entry, *index,
+													   offer->end, offer->count));
+		int end = pulsar_index_in(run.range.end, offer->ledger, offer->entry, offer->count);
+		int first = *index;
+		int64 most;
+
+		choice->steps++;
+		if (!pulsar_run_in(&run, PULSAR_FREE) || run.replayed != offer->replayed)
+			first = end;
+		while (keyed && first < end &&
+			   !pulsar_choice_allows(choice, offer->keys[first - offer->first]))
+			first++;
+		*index = first;
+		if (first == end)
+			continue;
+
+		run.range.start.index = first;
+		most = allowance(choice, &run);
+		choice->halted = !pulsar_before(run.range.start, choice->barrier);
+		if (choice->halted || most <= 0)
+		{
+			choice->isolating |= !choice->halted;
+			choice->halted = true;
+			break;
+		}
+
+		while (*index < end && *index - first < most &&
+			   (!keyed || pulsar_choice_allows(choice, offer->keys[*index - offer->first])))
+			(*index)++;
+		run.range.end = pulsar_message_position(offer->ledger, offer->entry, *index, offer->count);
+		*chosen = pulsar_rules_lease(run, choice->taker, keyed);
+		if (keyed && choice->taker.ticket)
+			chosen->key = offer->keys[first - offer->first];
+		choice->wanted -= *index - first;
+		choice->load.messages += *index - first;
+		choice->load.company = lesser_company(choice->load.company, run.company);
+		return true;
+	}
+	return false;
+}

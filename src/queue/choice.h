@@ -1,0 +1,100 @@
+/*
+ * choice.h
+ *	  Which messages a consumer may take, by the subscription's type.  Pure functions.
+ *
+ * Set up a choice, and have it observe every partition.  Then enter one, and offer it that
+ *partition's entries in order.
+ */
+#ifndef PULSAR_CHOICE_H
+#define PULSAR_CHOICE_H
+
+#include "queue/rules.h"
+#include "wire/entry.h"
+
+/* What a key_shared subscription knows of each key. */
+typedef struct PulsarKeyState
+{
+	int holder;				 /* the process of the transaction that holds it, plus 1; or 0 */
+	TransactionId committer; /* the last */
+} PulsarKeyState;
+
+typedef struct PulsarKeySet
+{
+	uint64 words[PULSAR_KEYS / 64];
+} PulsarKeySet;
+
+/* What one taker holds. */
+typedef struct PulsarLoad
+{
+	int64 messages;
+	int company; /* the least of theirs; or 0 */
+} PulsarLoad;
+
+/* Messages "first" to before "end", of an entry that has "count". */
+typedef struct PulsarOffer
+{
+	int64 ledger;
+	int64 entry;
+	int count;
+	int first;
+	int end;
+	bool replayed;
+	const PulsarKey *keys; /* from "first" on; only for key_shared */
+} PulsarOffer;
+
+typedef struct PulsarChoice
+{
+	/* The caller sets these, and zeroes the rest. */
+	PulsarSubscriptionType type;
+	PulsarTaker taker;
+	int64 wanted; /* falls as messages are chosen, and the load rises */
+	PulsarLoad load;
+	const PulsarKeyState *keys;
+	bool (*sees)(TransactionId committer);
+
+	bool others_hold; /* something in a partition that was observed; only for exclusive */
+	bool isolating;	  /* it stopped so that a message that has failed gets less company */
+	bool unseen;	  /* it passed a key whose last committer it does not see */
+	int64 steps;
+
+	PulsarPosition barrier; /* in the present partition, nothing from here on may be taken */
+	bool halted;			/* it has come to that */
+	PulsarKeySet blocked;
+} PulsarChoice;
+
+static inline bool
+pulsar_keys_have(const PulsarKeySet *set, PulsarKey key)
+{
+	return set->words[key / 64] >> key % 64 & 1;
+}
+
+static inline void
+pulsar_keys_add(PulsarKeySet *set, PulsarKey key)
+{
+	set->words[key / 64] |= (uint64) (key != PULSAR_NO_KEY) << key % 64;
+}
+
+static inline PulsarRange
+pulsar_offer_range(const PulsarOffer *offer)
+{
+	return pulsar_message_range(offer->ledger, offer->entry, offer->first, offer->end,
+								offer->count);
+}
+
+/* The key of each message, palloc'd along with some garbage.  An ordering key outranks a key. */
+extern PulsarKey *pulsar_entry_keys(const PulsarEntry *entry);
+
+extern void pulsar_choice_observe(PulsarChoice *choice, const PulsarRuns *runs);
+extern void pulsar_choice_enter(PulsarChoice *choice, const PulsarRuns *runs);
+
+/* Whether messages of this key may be taken. */
+extern bool pulsar_choice_allows(PulsarChoice *choice, PulsarKey key);
+
+/*
+ * Chooses the next run from message "*index" on, and moves that past it.  The result is as the
+ * taker will hold it, and the caller must put it in the book before choosing again.
+ */
+extern bool pulsar_choice_next(PulsarChoice *choice, PulsarBook book, const PulsarOffer *offer,
+							   int *index, PulsarRun *chosen);
+
+#endif

@@ -1,0 +1,97 @@
+/*
+ * receipt.c
+ *	  What the holder of a receipt can do with its message.
+ */
+#include "postgres.h"
+
+#include "queue/lease.h"
+#include "queue/receipt.h"
+#include "store/clock.h"
+#include "store/process.h"
+
+PulsarSubscription *
+pulsar_receipt_subscription(PulsarReceipt receipt)
+{
+	pulsar_foreach_shared(PulsarSubscription, subscription, pulsar_subscriptions())
+	{
+		if (subscription->token == receipt.token)
+			return subscription;
+	}
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the receipt is not valid here"),
+			errdetail("It is from another database, or from before the server restarted."));
+}
+
+/* Takes the locks.  The run is received; or, with "twice_ok", it may be acking in this transaction.
+ */
+static PulsarPartition *
+redeem(PulsarSubscription *subscription, PulsarReceipt receipt, bool twice_ok, PulsarRun *run)
+{
+	PulsarPartition *partition;
+
+	pulsar_lease_lock(subscription);
+	partition = pulsar_subscription_numbered(subscription, receipt.id.partition);
+	if (partition == NULL || !pulsar_rules_redeem(pulsar_partition_book(partition),
+												  receipt.id.position, receipt.ticket, run))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the receipt is no longer valid"),
+			errdetail("Its message has since been acknowledged, given back or handed out again."));
+	if (run->state == PULSAR_ACKING &&
+		!(twice_ok && pulsar_run_of(run, pulsar_lease_taker().process)))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the receipt is no longer valid"),
+				errdetail("An open transaction has acknowledged its message."));
+	subscription->used_at = GetCurrentTimestamp();
+	return partition;
+}
+
+void
+pulsar_receipt_ack(PulsarSubscription *subscription, PulsarReceipt receipt)
+{
+	PulsarTaker taker = pulsar_lease_taker();
+	PulsarRun run;
+	PulsarPartition *partition = redeem(subscription, receipt, true, &run);
+
+	if (run.state == PULSAR_RECEIVED)
+	{
+		run.state = PULSAR_ACKING;
+		run.taker.process = taker.process;
+		run.taker.level = taker.level;
+		pulsar_lease_run(subscription, partition, run, 1, run.keyed ? &run.key : NULL);
+	}
+	pulsar_lease_unlock(subscription, true);
+}
+
+bool
+pulsar_receipt_nack(PulsarSubscription *subscription, PulsarReceipt receipt, int64 delay, bool doom,
+					const PulsarError *cause)
+{
+	PulsarRun run;
+	PulsarPartition *partition = redeem(subscription, receipt, false, &run);
+
+	run = pulsar_rules_nack(run, &subscription->terms, pulsar_to_unix_ms(subscription->used_at),
+							delay, doom);
+	pulsar_rules_put(pulsar_partition_grow(partition), run);
+	if (run.state == PULSAR_DOOMED)
+		pulsar_subscription_doom(subscription, receipt.id, cause);
+	else
+		partition->next_expiry = pulsar_sooner(partition->next_expiry, run.taker.until);
+	pulsar_lease_unlock(subscription, false);
+
+	pulsar_subscription_announce(subscription);
+	if (run.state == PULSAR_DOOMED)
+		pulsar_wake_worker();
+	return run.state == PULSAR_DOOMED;
+}
+
+void
+pulsar_receipt_extend(PulsarSubscription *subscription, PulsarReceipt receipt, int64 lease)
+{
+	PulsarRun run;
+	PulsarPartition *partition = redeem(subscription, receipt, false, &run);
+
+	run.taker.until = pulsar_to_unix_ms(subscription->used_at) + lease;
+	pulsar_lease_run(subscription, partition, run, 1, NULL);
+	pulsar_lease_unlock(subscription, false);
+}

@@ -1,0 +1,261 @@
+/*
+ * take.c
+ *	  Leasing the next messages of a subscription: the choice, applied to shared memory.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "utils/snapmgr.h"
+
+#include "queue/lease.h"
+#include "queue/take.h"
+#include "queue/window.h"
+#include "store/clock.h"
+#include "store/process.h"
+
+/* How much one take copies, and how far it looks past blocked keys, while it holds the lock. */
+#define TAKE_BYTES (256 * 1024)
+#define TAKE_ENTRIES 1000
+#define LOOK_AHEAD 20000
+
+typedef struct Taking
+{
+	PulsarSubscription *subscription;
+	PulsarPartition *partition;
+	int number; /* of that */
+	int64 bytes;
+	bool wake_feeder;
+	PulsarTake result;
+	PulsarChoice choice;
+} Taking;
+
+/*
+ * A statement's snapshot can be older than the messages that it is given.  If it cannot see what
+ * the previous consumer did, it could apply message 2 to a row that message 1 has yet to insert.
+ * An id that has yet to be assigned is from before a wraparound.
+ */
+static bool
+sees(TransactionId committer)
+{
+	return !TransactionIdIsValid(committer) || !XidInMVCCSnapshot(committer, GetActiveSnapshot()) ||
+		   !TransactionIdPrecedes(committer, ReadNextTransactionId());
+}
+
+static void
+add_span(Taking *taking, const PulsarSlot *slot, PulsarPortion **portion, PulsarSpan span)
+{
+	if (*portion == NULL)
+	{
+		*portion = palloc(sizeof(PulsarPortion));
+		**portion =
+			(PulsarPortion){taking->number, pulsar_slot_entry(slot), slot->replayed >= 0, NIL};
+		taking->result.portions = lappend(taking->result.portions, *portion);
+		taking->bytes += slot->size;
+	}
+	(*portion)->spans =
+		lappend((*portion)->spans, memcpy(palloc(sizeof(span)), &span, sizeof(span)));
+}
+
+/* Whether the run that was chosen may be leased after all. */
+static bool
+admissible(Taking *taking, const PulsarRun *run)
+{
+	PulsarChoice *choice = &taking->choice;
+
+	if (choice->type != PULSAR_SHARED && taking->result.portions == NIL &&
+		!sees(taking->partition->committer))
+		choice->unseen = choice->halted = true;
+	else if (pulsar_partition_crowded(taking->subscription, taking->partition, run))
+		choice->halted = true;
+	return !choice->halted;
+}
+
+/* So that, while its key is blocked, later takes can pass it at one step. */
+static PulsarKey
+sole_key_of(PulsarBook book, const PulsarOffer *offer)
+{
+	PulsarRange range = pulsar_offer_range(offer);
+	PulsarKey sole = PULSAR_NO_KEY;
+
+	while (pulsar_before(range.start, range.end))
+	{
+		PulsarRun run = pulsar_rules_at(book, range);
+		int end = pulsar_index_in(run.range.end, offer->ledger, offer->entry, offer->count);
+
+		for (int i = range.start.index; i < end && run.state != PULSAR_DONE; i++)
+		{
+			PulsarKey key = offer->keys[i - offer->first];
+
+			if (key == PULSAR_NO_KEY || (sole != PULSAR_NO_KEY && key != sole))
+				return PULSAR_NO_KEY;
+			sole = key;
+		}
+		range.start = run.range.end;
+	}
+	return sole;
+}
+
+/* Says whether it got to the end of the entry. */
+static bool
+take_from_entry(Taking *taking, PulsarSlot *slot)
+{
+	PulsarPartition *partition = taking->partition;
+	PulsarChoice *choice = &taking->choice;
+	PulsarOffer offer = pulsar_slot_offer(slot);
+	PulsarPortion *portion = NULL;
+	int index = offer.first;
+	PulsarLoad load = choice->load;
+	int64 wanted = choice->wanted;
+	PulsarRun run;
+
+	if (slot->sole_key != PULSAR_NO_KEY && !pulsar_choice_allows(choice, slot->sole_key))
+	{
+		choice->steps++;
+		return true;
+	}
+	while (pulsar_choice_next(choice, pulsar_partition_book(partition), &offer, &index, &run))
+	{
+		PulsarSpan span = {run.range.start.index, index, run.redeliveries};
+
+		if (!admissible(taking, &run))
+		{
+			choice->load = load;
+			choice->wanted = wanted;
+			return false;
+		}
+		add_span(taking, slot, &portion, span);
+		pulsar_lease_run(taking->subscription, partition, run, span.end - span.first,
+						 slot->keyed ? &offer.keys[span.first - offer.first] : NULL);
+		partition->publish_time = Max(partition->publish_time, slot->info.publish_time);
+		load = choice->load;
+		wanted = choice->wanted;
+	}
+	if (slot->keyed && portion == NULL && index == offer.end)
+		slot->sole_key = sole_key_of(pulsar_partition_book(partition), &offer);
+	return index == offer.end;
+}
+
+static void
+take_from_partition(Taking *taking, int index, uint64 request)
+{
+	PulsarPartition *partition = pulsar_subscription_partition(taking->subscription, index);
+	PulsarWindow *window = &partition->window;
+	PulsarChoice *choice = &taking->choice;
+	PulsarSlot *slot = pulsar_window_first_free(partition);
+
+	taking->partition = partition;
+	taking->number = pulsar_partition_at(taking->subscription->partitions, index);
+	choice->steps = 0;
+	pulsar_choice_enter(choice, pulsar_partition_book(partition).runs);
+	while (slot && !choice->halted && taking->bytes < (int64) TAKE_BYTES &&
+		   list_length(taking->result.portions) < TAKE_ENTRIES && take_from_entry(taking, slot))
+	{
+		pulsar_window_pass(window, slot);
+		slot = pulsar_address(slot->next);
+		choice->halted = choice->steps > LOOK_AHEAD;
+	}
+
+	if (window->stale || window->ahead < window->refill_below)
+	{
+		window->refill_below = 0;
+		taking->wake_feeder = true;
+	}
+	taking->result.settled &=
+		choice->halted || (!window->stale && Max(partition->synced, window->full_for) >= request);
+}
+
+static void
+take_locked(Taking *taking, uint64 request, int64 now)
+{
+	PulsarSubscription *subscription = taking->subscription;
+	int width = pulsar_subscription_width(subscription);
+	PulsarChoice *choice = &taking->choice;
+	PulsarTake *result = &taking->result;
+
+	choice->type = subscription->terms.type;
+	choice->keys = pulsar_address(subscription->keys);
+	for (int i = 0; i < width; i++)
+	{
+		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
+
+		pulsar_window_tick(subscription, i, now);
+		result->next_due = pulsar_sooner(result->next_due, pulsar_window_next_tick(partition));
+		pulsar_choice_observe(choice, pulsar_partition_book(partition).runs);
+	}
+	taking->wake_feeder = subscription->doomed;
+	result->settled =
+		request != 0 && subscription->sync_described >= request && !subscription->doomed;
+
+	/* Those who only delete do not stop a transaction that has begun to consume. */
+	result->busy = choice->others_hold && subscription->consumer != choice->taker.process + 1;
+	for (int i = 0; i < width && !result->busy && result->portions == NIL; i++)
+		take_from_partition(taking, (int) (subscription->rotation++ % width), request);
+
+	if (result->portions != NIL && choice->taker.ticket == 0)
+		subscription->consumer = choice->taker.process + 1;
+	result->unseen = choice->unseen;
+	result->isolating = choice->isolating;
+}
+
+PulsarTake
+pulsar_take_messages(PulsarSource *source, PulsarDemand *demand)
+{
+	PulsarSubscription *subscription = source->subscription;
+	Taking taking = {.subscription = subscription};
+	PulsarChoice *choice = &taking.choice;
+	bool receiving = demand->lease_ms != 0;
+	TimestampTz now;
+
+	choice->taker = pulsar_lease_taker();
+	choice->wanted = demand->wanted;
+	choice->load = receiving ? demand->load : pulsar_lease_load(subscription);
+	choice->sees = sees;
+	if (choice->load.company != 0 && choice->load.messages >= choice->load.company)
+		return (PulsarTake){.isolating = true};
+
+	pulsar_lease_lock(subscription);
+	now = subscription->used_at = GetCurrentTimestamp();
+	if (receiving)
+	{
+		if (source->ticket == 0)
+			source->ticket = ++subscription->tickets;
+		choice->taker.ticket = source->ticket;
+		choice->taker.until = pulsar_to_unix_ms(now) + demand->lease_ms;
+	}
+	if (pulsar_subscription_current(subscription))
+		take_locked(&taking, source->request, pulsar_to_unix_ms(now));
+	pulsar_lease_unlock(subscription, !receiving && taking.result.portions != NIL);
+
+	demand->wanted = choice->wanted;
+	demand->load = choice->load;
+	if (taking.wake_feeder)
+		pulsar_wake_worker();
+	return taking.result;
+}
+
+void
+pulsar_take_write_off(PulsarSubscription *subscription, const PulsarPortion *portion)
+{
+	const PulsarEntry *entry = &portion->entry;
+	PulsarPartition *partition;
+	ListCell *cell;
+
+	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	partition = pulsar_subscription_numbered(subscription, portion->partition);
+	foreach(cell, partition ? portion->spans : NIL)
+	{
+		const PulsarSpan *span = lfirst(cell);
+		PulsarBook book = pulsar_partition_grow(partition);
+		PulsarRun run =
+			pulsar_rules_at(book, pulsar_message_range(entry->ledger, entry->id, span->first,
+													   span->end, entry->info.messages));
+
+		/* A transaction's are done when it commits. */
+		if (run.state != PULSAR_RECEIVED)
+			continue;
+		run.state = PULSAR_DONE;
+		pulsar_rules_put(book, run);
+		pulsar_partition_add_news(partition, run.range);
+	}
+	LWLockRelease(&subscription->lock);
+}
