@@ -10,4 +10,14 @@
 /* The Java client's default hash, of a key in UTF-8.  A binary key is hashed as its base64. */
 extern uint32 pulsar_java_hash(PulsarBytes key);
 
+/* The Murmur3_32Hash of the Java, C++ and Go clients. */
+extern uint32 pulsar_murmur3_hash(PulsarBytes key);
+
+/*
+ * Batching by key groups keys into this many buckets.  An entry's outer ordering key is then the
+ * prefix and its bucket's number, so that Key_Shared subscriptions send a bucket to one consumer.
+ */
+#define PULSAR_BUCKETS 256
+#define PULSAR_BUCKET_PREFIX "pg-bucket-"
+
 #endif

@@ -8,13 +8,14 @@
 #include "wire/route.h"
 
 /* The copy has no room to spare, so the sanitizer sees a read past its end. */
-static uint32
-hash_of(const char *key, int size)
+static PulsarBytes
+key_of(const char *key, int size)
 {
-	return pulsar_java_hash(pulsar_bytes(memcpy(palloc(size), key, size), size));
+	return pulsar_bytes(memcpy(palloc(size), key, size), size);
 }
 
-#define HASH(literal) hash_of(literal, sizeof(literal) - 1)
+#define HASH(literal) pulsar_java_hash(key_of(literal, sizeof(literal) - 1))
+#define MURMUR3(literal) pulsar_murmur3_hash(key_of(literal, sizeof(literal) - 1))
 
 static void
 hashes_are_the_java_clients(void)
@@ -45,7 +46,20 @@ static void
 a_cut_character_is_not_read_past(void)
 {
 	for (int size = 1; size < 4; size++)
-		CHECK(hash_of(u8"\U0001f600", size) <= PG_INT32_MAX);
+		CHECK(pulsar_java_hash(key_of(u8"\U0001f600", size)) <= PG_INT32_MAX);
+}
+
+/* The lengths leave every remainder of a block. */
+static void
+murmur3_is_the_java_clients(void)
+{
+	CHECK(MURMUR3("") == 0);
+	CHECK(MURMUR3("hello") == 613153351);
+	CHECK(MURMUR3("1234567890") == 839148365);
+	CHECK(MURMUR3("customer-42") == 220234549);
+	CHECK(MURMUR3(u8"h\u00e9llo") == 1017094248);
+	CHECK(MURMUR3(u8"k\U0001f600") == 1566111102);
+	CHECK(MURMUR3(u8"\U0001f469\u200d\U0001f469\u200d\U0001f467") == 1253261708);
 }
 
 int
@@ -54,5 +68,6 @@ main(void)
 	RUN(hashes_are_the_java_clients);
 	RUN(characters_count_as_utf16);
 	RUN(a_cut_character_is_not_read_past);
+	RUN(murmur3_is_the_java_clients);
 	return check_status();
 }
