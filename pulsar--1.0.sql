@@ -89,6 +89,10 @@ CREATE TABLE pulsar._claims (
     batch_bytes int NOT NULL,
     generation int NOT NULL,
     rows pg_lsn[] NOT NULL,
+    batching int NOT NULL,
+    hashing int NOT NULL,
+    compression int NOT NULL,
+    chunk_bytes int NOT NULL,
     PRIMARY KEY (server, topic, number)
 );
 

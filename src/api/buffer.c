@@ -5,9 +5,9 @@
  * They are written at pre-commit, and whenever they pass WRITE_SIZE, as one row for each topic.
  *
  * Writing inside a subtransaction is the hard case.  It must include the ancestors' messages, or
- * they would follow later ones; but the rows vanish if the subtransaction aborts.  So the
- *ancestors' messages stay in the buffer, counted as written, until it has merged into its parent;
- *and if it aborts they count as unwritten again.
+ * they would follow later ones; but the rows vanish if the subtransaction aborts.  So those
+ * messages stay in the buffer, counted as written, until it has merged into its parent; and if it
+ * aborts they count as unwritten again.
  */
 #include "postgres.h"
 
@@ -20,10 +20,14 @@
 #include "api/target.h"
 #include "api/xact.h"
 #include "log/wait.h"
+#include "store/policy.h"
 #include "store/server.h"
 #include "wire/batch.h"
 
 #define WRITE_SIZE (1024 * 1024)
+
+/* Every chunk repeats the metadata, which may therefore take only a small part of one. */
+#define CHUNK_METADATA_SHARE 16
 
 /* Precedes each packed message.  It is not aligned. */
 typedef struct Header
@@ -223,18 +227,62 @@ pulsar_buffer_write(void)
 	pulsar_xact_wake_worker();
 }
 
+/* For a message that one entry could not hold. */
 static void
-check_size(const PulsarDestination *destination, int64 size)
+check_chunking(PulsarPlace place, const PulsarMessage *message, int entry_limit)
 {
-	const Place *place;
+	int64 size = pulsar_entry_size_bound(message);
+	int64 metadata = size - message->payload.size;
+	bool persistent = pulsar_is_persistent(place.topic);
+	const char *hint = NULL;
+	char *detail;
 
-	if (size <= destination->max_message_size)
+	if (!persistent || !pulsar_policy_is_on(pulsar_policies_read(place, NULL, NULL), "chunking"))
+	{
+		detail = psprintf("With its metadata it could take %lld bytes, and the limit is %d.",
+						  (long long) size, entry_limit);
+		hint = persistent ? "The policy \"chunking\" allows payloads of up to 128 MB."
+						  : "Only persistent topics can have chunking.";
+	}
+	else if (message->payload.size > PULSAR_MAX_CHUNKED_SIZE)
+		detail = psprintf("Its payload has %d bytes, and the limit with chunking is %d.",
+						  message->payload.size, PULSAR_MAX_CHUNKED_SIZE);
+	else if (metadata > entry_limit / CHUNK_METADATA_SHARE)
+		detail = psprintf(
+			"Its keys and properties could take %lld bytes, and the limit with chunking is %d.",
+			(long long) metadata, entry_limit / CHUNK_METADATA_SHARE);
+	else
 		return;
-	place = list_nth(buffer->places, destination->place);
+
 	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg("message is too large for topic \"%s\"", place->name.topic),
-			errdetail("With its metadata it could take %lld bytes, and the limit is %d.",
-					  (long long) size, destination->max_message_size));
+			errmsg("message is too large for topic \"%s\"", place.topic), errdetail("%s", detail),
+			hint ? errhint("%s", hint) : 0);
+}
+
+PulsarPlace
+pulsar_buffer_place(const PulsarDestination *destination)
+{
+	return ((Place *) list_nth(buffer->places, destination->place))->name;
+}
+
+static void
+admit(PulsarDestination *destination, const PulsarMessage *message)
+{
+	if (destination->epoch != epoch || destination->configuration != pulsar_configuration_peek() ||
+		XactReadOnly)
+		pulsar_buffer_resolve(destination);
+	if (pulsar_entry_size_bound(message) > destination->max_message_size)
+		check_chunking(pulsar_buffer_place(destination), message, destination->max_message_size);
+}
+
+PulsarOutboxKey
+pulsar_buffer_add_row(PulsarDestination *destination, const PulsarMessage *message)
+{
+	admit(destination, message);
+	pulsar_buffer_write();
+	pulsar_xact_wake_worker();
+	return pulsar_outbox_insert_one(pulsar_buffer_place(destination), message,
+									GetCurrentTimestamp());
 }
 
 void
@@ -243,10 +291,13 @@ pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message)
 	StringInfo records;
 	Header header;
 
-	if (destination->epoch != epoch || destination->configuration != pulsar_configuration_peek() ||
-		XactReadOnly)
-		pulsar_buffer_resolve(destination);
-	check_size(destination, pulsar_entry_size_bound(message));
+	/* Passing through the buffer would only copy it twice more. */
+	if (message->payload.size >= WRITE_SIZE)
+	{
+		(void) pulsar_buffer_add_row(destination, message);
+		return;
+	}
+	admit(destination, message);
 	enter_level();
 
 	records = &buffer->records;

@@ -5,6 +5,7 @@
 #ifndef PULSAR_BUFFER_H
 #define PULSAR_BUFFER_H
 
+#include "store/outbox.h"
 #include "wire/message.h"
 
 /*
@@ -27,8 +28,15 @@ typedef struct PulsarDestination
 /* Resolves now, so that a mistake shows even if nothing is published. */
 extern void pulsar_buffer_resolve(PulsarDestination *destination);
 
+/* What it has resolved to.  The strings last until the transaction ends. */
+extern PulsarPlace pulsar_buffer_place(const PulsarDestination *destination);
+
 /* Raises an error if the log could never take the message. */
 extern void pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message);
+
+/* The same, but writes it at once, as an outbox row of its own. */
+extern PulsarOutboxKey pulsar_buffer_add_row(PulsarDestination *destination,
+											 const PulsarMessage *message);
 
 /* Writes what is buffered. */
 extern void pulsar_buffer_write(void);

@@ -33,6 +33,41 @@ pulsar_compose_bytes(Datum value, bool binary)
 	return binary ? pulsar_bytes(VARDATA_ANY(bytes), size) : to_utf8(VARDATA_ANY(bytes), size);
 }
 
+Oid
+pulsar_argument_type(FunctionCallInfo fcinfo, int number)
+{
+	Oid type = get_fn_expr_argtype(fcinfo->flinfo, number);
+
+	if (!OidIsValid(type))
+		elog(ERROR, "could not determine the type of argument %d", number + 1);
+	return type;
+}
+
+PulsarPayloadEncoder *
+pulsar_payload_encoder(Oid type)
+{
+	PulsarPayloadEncoder *encoder = palloc0(sizeof(PulsarPayloadEncoder));
+	Oid base = getBaseType(type);
+
+	encoder->binary = base == BYTEAOID;
+	if (!encoder->binary && base != TEXTOID && base != VARCHAROID && base != JSONOID)
+	{
+		encoder->value = pulsar_value_encoder(type, PULSAR_AS_PAYLOAD);
+		initStringInfo(&encoder->buffer);
+	}
+	return encoder;
+}
+
+PulsarBytes
+pulsar_compose_payload(PulsarPayloadEncoder *encoder, Datum value)
+{
+	if (encoder->value == NULL)
+		return pulsar_compose_bytes(value, encoder->binary);
+	resetStringInfo(&encoder->buffer);
+	pulsar_encode_value(encoder->value, value, &encoder->buffer);
+	return pulsar_bytes_of(&encoder->buffer);
+}
+
 static PulsarKeyEncoder *
 new_key_encoder(void)
 {

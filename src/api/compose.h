@@ -8,10 +8,19 @@
 #ifndef PULSAR_COMPOSE_H
 #define PULSAR_COMPOSE_H
 
+#include "fmgr.h"
 #include "nodes/pg_list.h"
 
 #include "format/format.h"
 #include "wire/message.h"
+
+/* Encodes a payload from one value. */
+typedef struct PulsarPayloadEncoder
+{
+	PulsarValueEncoder *value; /* NULL if the value's own bytes are the payload */
+	bool binary;
+	StringInfoData buffer;
+} PulsarPayloadEncoder;
 
 /* Encodes a key from one value, or from several columns as a JSON object. */
 typedef struct PulsarKeyEncoder
@@ -22,6 +31,12 @@ typedef struct PulsarKeyEncoder
 	bool binary;
 	StringInfoData buffer;
 } PulsarKeyEncoder;
+
+extern PulsarPayloadEncoder *pulsar_payload_encoder(Oid type);
+extern PulsarBytes pulsar_compose_payload(PulsarPayloadEncoder *encoder, Datum value);
+
+/* The type that a polymorphic argument has in this call. */
+extern Oid pulsar_argument_type(FunctionCallInfo fcinfo, int number);
 
 extern PulsarKeyEncoder *pulsar_key_encoder(Oid type);
 extern PulsarKeyEncoder *pulsar_row_key_encoder(TupleDesc desc, const List *attnums);

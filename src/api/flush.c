@@ -167,6 +167,7 @@ done(Flush *flush)
 		flush->request = pulsar_request_shipping();
 	if (worker_is_past(flush))
 		return true;
+	pulsar_topics_hurry(flush->place, flush->end);
 	if (stalled && !pulsar_failed(&flush->reason))
 		flush->reason = stall;
 	return false;

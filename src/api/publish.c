@@ -27,20 +27,9 @@ enum
 typedef struct Publisher
 {
 	PulsarDestination destination;
-	PulsarValueEncoder *payload;
+	PulsarPayloadEncoder *payload;
 	PulsarKeyEncoder *key;
-	StringInfoData body;
 } Publisher;
-
-static Oid
-argument_type(FunctionCallInfo fcinfo, int number)
-{
-	Oid type = get_fn_expr_argtype(fcinfo->flinfo, number);
-
-	if (!OidIsValid(type))
-		elog(ERROR, "could not determine the type of argument %d", number + 1);
-	return type;
-}
 
 static Publisher *
 publisher_for(FunctionCallInfo fcinfo)
@@ -53,10 +42,8 @@ publisher_for(FunctionCallInfo fcinfo)
 
 	caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
 	publisher = palloc0(sizeof(Publisher));
-	publisher->payload =
-		pulsar_value_encoder(argument_type(fcinfo, ARG_PAYLOAD), PULSAR_AS_PAYLOAD);
-	publisher->key = pulsar_key_encoder(argument_type(fcinfo, ARG_KEY));
-	initStringInfo(&publisher->body);
+	publisher->payload = pulsar_payload_encoder(pulsar_argument_type(fcinfo, ARG_PAYLOAD));
+	publisher->key = pulsar_key_encoder(pulsar_argument_type(fcinfo, ARG_KEY));
 	MemoryContextSwitchTo(caller);
 	fcinfo->flinfo->fn_extra = publisher;
 	return publisher;
@@ -104,11 +91,7 @@ pulsar_publish(PG_FUNCTION_ARGS)
 
 	update_destination(fcinfo, &publisher->destination);
 	if (!PG_ARGISNULL(ARG_PAYLOAD))
-	{
-		resetStringInfo(&publisher->body);
-		pulsar_encode_value(publisher->payload, PG_GETARG_DATUM(ARG_PAYLOAD), &publisher->body);
-		message.payload = pulsar_bytes_of(&publisher->body);
-	}
+		message.payload = pulsar_compose_payload(publisher->payload, PG_GETARG_DATUM(ARG_PAYLOAD));
 	if (!PG_ARGISNULL(ARG_KEY))
 		pulsar_compose_key(&message, publisher->key, PG_GETARG_DATUM(ARG_KEY));
 	if (!PG_ARGISNULL(ARG_PROPERTIES))

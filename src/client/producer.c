@@ -7,15 +7,23 @@
  * hole: if an entry is refused and a later one stored, a resend of the first would be dropped as a
  * duplicate.  So nothing is sent behind an entry larger than any that the topic has accepted, and a
  * refused entry is returned to its sender, who must give it new ids.
+ *
+ * A non-persistent topic has no marks, so there nothing is sent again.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
 #include "client/producer.h"
+#include "wire/name.h"
 
 /* A broker stops reading a connection with 1,000 sends pending. */
 #define MAX_IN_FLIGHT 500
+
+/* Consumers discard a chunked message that is unfinished after a minute.  Leave time to finish. */
+#define RESUME_MS 30000
+
+#define MAX_DOUBLINGS 24
 
 static PulsarSend *
 first_of(dlist_head *list)
@@ -43,6 +51,9 @@ attached(PulsarHandle *handle, const Pulsar__Command *reply)
 
 	producer->broker_mark = reply->producer_reply->last_sequence_id;
 	producer->largest_accepted = 0;
+	producer->resuming = true;
+	if (!producer->persistent)
+		return;
 	if (producer->broker_mark >= 0)
 		producer->guarantee = PULSAR_EXACTLY_ONCE;
 	else if (producer->has_stored)
@@ -59,10 +70,12 @@ detached(PulsarHandle *handle)
 		PulsarSend *send = dlist_tail_element(PulsarSend, node, &producer->sent);
 
 		dlist_delete(&send->node);
-		dlist_push_head(&producer->queued, &send->node);
-		send->state = PULSAR_SEND_QUEUED;
+		if (producer->persistent)
+			dlist_push_head(&producer->queued, &send->node);
+		send->state = producer->persistent ? PULSAR_SEND_QUEUED : PULSAR_SEND_STORED;
 	}
 	producer->in_flight = 0;
+	producer->pending_messages = 0;
 }
 
 /*
@@ -83,11 +96,29 @@ take_answered(PulsarProducer *producer, int64 sequence_id)
 		{
 			dlist_delete(&send->node);
 			producer->in_flight--;
+			producer->pending_messages -= send->count;
+			if (producer->in_flight == 0 && dlist_is_empty(&producer->queued))
+				producer->timeouts = 0;
 			producer->progress_at = producer->handle.client->now;
 			return send;
 		}
 	}
 	return NULL;
+}
+
+/* The id is -1 for a duplicate, and means nothing on a non-persistent topic. */
+static void
+stored(PulsarProducer *producer, PulsarSend *send, const Pulsar__Id *id)
+{
+	send->state = PULSAR_SEND_STORED;
+	if (id && id->ledger >= 0 && producer->persistent)
+	{
+		send->ledger = id->ledger;
+		send->id = id->entry;
+	}
+	producer->broker_mark = Max(producer->broker_mark, send->first_sequence_id + send->count - 1);
+	producer->largest_accepted = Max(producer->largest_accepted, send->entry.size);
+	producer->has_stored = true;
 }
 
 static void
@@ -100,11 +131,7 @@ receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame 
 
 	if (command->type == PULSAR__COMMAND__TYPE__RECEIPT &&
 		(send = take_answered(producer, command->receipt->sequence_id)) != NULL)
-	{
-		send->state = PULSAR_SEND_STORED;
-		producer->largest_accepted = Max(producer->largest_accepted, send->entry.size);
-		producer->has_stored = true;
-	}
+		stored(producer, send, command->receipt->id);
 	if (command->type != PULSAR__COMMAND__TYPE__SEND_FAILURE)
 		return;
 
@@ -124,12 +151,16 @@ static const PulsarHandleKind producer_kind = {
 };
 
 PulsarProducer *
-pulsar_producer_open(PulsarClient *client, const char *topic, const char *name)
+pulsar_producer_open(PulsarClient *client, const char *topic, const char *name,
+					 const PulsarSendLimits *limits)
 {
 	PulsarProducer *producer = MemoryContextAllocZero(client->context, sizeof(PulsarProducer));
 
 	pulsar_handle_init(&producer->handle, &producer_kind, client, topic);
 	producer->name = MemoryContextStrdup(client->context, name);
+	producer->limits = limits;
+	producer->persistent = pulsar_is_persistent(topic);
+	producer->begun_id = -1;
 	dlist_init(&producer->sent);
 	dlist_init(&producer->queued);
 	return producer;
@@ -143,11 +174,13 @@ pulsar_producer_send(PulsarProducer *producer, PulsarSend *send)
 }
 
 static bool
-may_send_more(PulsarProducer *producer)
+may_send(PulsarProducer *producer, const PulsarSend *send)
 {
 	if (pulsar_conn_congested(producer->handle.conn) || producer->in_flight >= MAX_IN_FLIGHT)
 		return false;
-	return producer->in_flight == 0 ||
+	if (producer->in_flight == 0)
+		return true;
+	return producer->pending_messages + send->count <= producer->limits->pending_messages &&
 		   dlist_tail_element(PulsarSend, node, &producer->sent)->entry.size <=
 			   producer->largest_accepted;
 }
@@ -167,8 +200,39 @@ transmit(PulsarProducer *producer, PulsarSend *send)
 	dlist_delete(&send->node);
 	dlist_push_tail(&producer->sent, &send->node);
 	send->state = PULSAR_SEND_SENT;
+	send->attempted = true;
 	if (producer->in_flight++ == 0)
-		producer->progress_at = handle->client->now;
+		producer->progress_at = GetCurrentTimestamp(); /* making the entry may have taken long */
+	producer->pending_messages += send->count;
+
+	if (send->first_sequence_id <= producer->broker_mark)
+		return;
+	producer->resuming = false;
+	if (send->chunk == 0)
+	{
+		producer->begun_id = send->first_sequence_id;
+		producer->begun_at = handle->client->now;
+	}
+}
+
+/*
+ * Whether consumers could fail to put this chunk's message together, so that all of it must go
+ * again under new ids.  Some discard a message if a chunk comes twice, which only deduplication
+ * prevents; and they discard one whose beginning is too old.  A broker that deduplicates lacks the
+ * last chunk in that case, so it gets no duplicate.
+ */
+static bool
+must_start_again(const PulsarProducer *producer, const PulsarSend *send)
+{
+	bool began_here = producer->begun_id == send->first_sequence_id - send->chunk;
+
+	if (!send->chunked || send->first_sequence_id <= producer->broker_mark)
+		return false;
+	if (send->attempted && producer->guarantee != PULSAR_EXACTLY_ONCE)
+		return true;
+	return send->chunk > 0 && producer->resuming &&
+		   TimestampDifferenceExceeds(began_here ? producer->begun_at : send->enqueued_at,
+									  producer->handle.client->now, RESUME_MS);
 }
 
 static void
@@ -177,7 +241,7 @@ send_queued(PulsarProducer *producer)
 	int limit = producer->handle.conn->max_message_size;
 	PulsarSend *send;
 
-	while ((send = first_of(&producer->queued)) != NULL && may_send_more(producer))
+	while ((send = first_of(&producer->queued)) != NULL && may_send(producer, send))
 	{
 		/* The broker would reset the connection, and not say why. */
 		bool too_large = send->entry.size > limit;
@@ -186,6 +250,9 @@ send_queued(PulsarProducer *producer)
 			pulsar_refuse(&producer->refusal, ERRCODE_PROGRAM_LIMIT_EXCEEDED,
 						  "an entry of %d bytes exceeds the broker's limit of %d", send->entry.size,
 						  limit);
+		else if (!pulsar_failed(&producer->refusal) && must_start_again(producer, send))
+			pulsar_fail(&producer->refusal, ERRCODE_CONNECTION_FAILURE,
+						"a chunked message was interrupted, and must start again");
 
 		/* After a refusal we send only what may be stored already, to find out. */
 		if (too_large ||
@@ -202,8 +269,21 @@ send_queued(PulsarProducer *producer)
 bool
 pulsar_producer_probing(const PulsarProducer *producer)
 {
-	return producer->has_stored && producer->guarantee == PULSAR_GUARANTEE_UNKNOWN &&
+	return producer->persistent && producer->has_stored &&
+		   producer->guarantee == PULSAR_GUARANTEE_UNKNOWN &&
 		   !pulsar_failed(&producer->handle.error);
+}
+
+/* A timeout shorter than the round trip would resend for ever, so it grows as it repeats. */
+static TimestampTz
+answer_deadline(const PulsarProducer *producer)
+{
+	int64 usual = producer->handle.client->server->request_timeout;
+	int64 timeout = producer->limits->timeout > 0 ? producer->limits->timeout : usual;
+
+	if (timeout < usual)
+		timeout = Min(timeout << Min(producer->timeouts, MAX_DOUBLINGS), usual);
+	return TimestampTzPlusMilliseconds(producer->progress_at, timeout);
 }
 
 bool
@@ -224,12 +304,12 @@ pulsar_producer_poll(PulsarProducer *producer)
 	}
 
 	send_queued(producer);
-	if (producer->in_flight > 0 &&
-		pulsar_client_due(client, TimestampTzPlusMilliseconds(producer->progress_at,
-															  client->server->request_timeout)))
+	if (producer->in_flight > 0 && pulsar_client_due(client, answer_deadline(producer)))
 	{
-		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "%s sent no receipt within request_timeout",
-					handle->conn->sock.address.label);
+		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "%s sent no receipt within %s",
+					handle->conn->sock.address.label,
+					producer->limits->timeout > 0 ? "send_timeout" : "request_timeout");
+		producer->timeouts++;
 		pulsar_handle_fail(handle, &error);
 		return false;
 	}
@@ -243,6 +323,7 @@ pulsar_producer_clear(PulsarProducer *producer)
 	if (producer->in_flight > 0)
 		pulsar_handle_restart(&producer->handle);
 	dlist_init(&producer->queued);
+	producer->resuming = true;
 	pulsar_clear_error(&producer->refusal);
 }
 

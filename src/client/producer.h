@@ -12,19 +12,30 @@ typedef struct PulsarProducer
 {
 	PulsarHandle handle;
 	char *name;
+	const PulsarSendLimits *limits;
+	bool persistent;
+
 	dlist_head sent;   /* awaiting receipts */
 	dlist_head queued; /* all later than those */
 	int in_flight;
+	int64 pending_messages; /* in those entries */
 	TimestampTz progress_at;
-	int64 broker_mark;	  /* the highest id that the broker had accepted when we attached */
+	int timeouts; /* since everything was last answered */
+
+	int64 broker_mark; /* the highest id that the broker is known to have accepted */
+	bool resuming;	   /* nothing above the mark has been sent since an interruption */
+	int64 begun_id;	   /* the last entry above the mark to begin a message, or -1 */
+	TimestampTz begun_at;
+
 	int largest_accepted; /* bytes */
 	bool has_stored;
 	PulsarGuarantee guarantee;
 	PulsarError refusal; /* once set, entries are returned rather than sent */
 } PulsarProducer;
 
+/* "limits" must outlive the producer, and may change between polls. */
 extern PulsarProducer *pulsar_producer_open(PulsarClient *client, const char *topic,
-											const char *name);
+											const char *name, const PulsarSendLimits *limits);
 
 /* Sequence ids must rise.  An entry sent again must have the ids and messages that it had. */
 extern void pulsar_producer_send(PulsarProducer *producer, PulsarSend *send);

@@ -5,6 +5,7 @@
 #ifndef PULSAR_SEND_H
 #define PULSAR_SEND_H
 
+#include "datatype/timestamp.h"
 #include "lib/ilist.h"
 
 #include "wire/bytes.h"
@@ -13,7 +14,7 @@ typedef enum PulsarSendState
 {
 	PULSAR_SEND_QUEUED, /* perhaps stored by an earlier attempt */
 	PULSAR_SEND_SENT,
-	PULSAR_SEND_STORED,
+	PULSAR_SEND_STORED,	 /* or, on a non-persistent topic, sent for the only time */
 	PULSAR_SEND_RETURNED /* not stored, and never will be under these sequence ids */
 } PulsarSendState;
 
@@ -25,7 +26,22 @@ typedef struct PulsarSend
 	int64 first_sequence_id;
 	int count;
 	PulsarBytes entry;
+	bool attempted; /* it may have been sent before */
+	bool chunked;
+	int chunk;				 /* how many chunks of its message precede it */
+	TimestampTz enqueued_at; /* no chunk of its message was sent before this */
+
+	/* Where it was stored.  The sender sets -1, which stays if the log does not say. */
+	int64 ledger;
+	int64 id;
 } PulsarSend;
+
+/* For each partition. */
+typedef struct PulsarSendLimits
+{
+	int pending_messages; /* sent, and not yet answered */
+	int timeout;		  /* ms without an answer; 0 for the server's request_timeout */
+} PulsarSendLimits;
 
 /* What a log promises about an entry that is sent more than once. */
 typedef enum PulsarGuarantee

@@ -29,7 +29,7 @@ writer_poll(PulsarWriter *writer)
 {
 	PulsarProducer *producer = PRODUCER(writer);
 
-	(void) pulsar_producer_poll(producer);
+	writer->attached = pulsar_producer_poll(producer);
 	writer->guarantee = producer->guarantee;
 	writer->learning_guarantee = pulsar_producer_probing(producer);
 	writer->error = producer->handle.error;
@@ -58,6 +58,7 @@ pulsar_broker_writer(PulsarLogTopic *topic, int partition, const PulsarWriterOpt
 
 	writer->base = (PulsarWriter){
 		.send = writer_send, .poll = writer_poll, .clear = writer_clear, .close = writer_close};
-	writer->producer = pulsar_producer_open(topic->log->client, name, options->producer_name);
+	writer->producer =
+		pulsar_producer_open(topic->log->client, name, options->producer_name, options->limits);
 	return &writer->base;
 }

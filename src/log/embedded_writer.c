@@ -14,6 +14,10 @@ typedef struct Writer
 {
 	PulsarWriter base;
 	int64 ledger;
+
+	/* Only the worker appends, so the end needs finding only once in a transaction. */
+	FullTransactionId transaction;
+	PulsarLedgerPoint end;
 } Writer;
 
 static void
@@ -21,8 +25,18 @@ writer_send(PulsarWriter *base, PulsarSend *send)
 {
 	Writer *writer = (Writer *) base;
 
-	pulsar_ledger_append(writer->ledger, pulsar_ledger_end_of(writer->ledger), send->entry,
-						 send->count);
+	if (!FullTransactionIdIsValid(writer->transaction) ||
+		!FullTransactionIdEquals(writer->transaction, GetTopFullTransactionIdIfAny()))
+	{
+		writer->end = pulsar_ledger_end_of(writer->ledger);
+		writer->transaction = GetTopFullTransactionId();
+	}
+	pulsar_ledger_append(writer->ledger, writer->end, send->entry, send->count);
+	send->ledger = writer->ledger;
+	send->id = writer->end.entry++;
+	writer->end.messages += send->count;
+	writer->end.bytes += send->entry.size;
+
 	CommandCounterIncrement();
 	(*pulsar_embedded_appends(writer->ledger))++;
 	pulsar_embedded_touch(writer->ledger);
@@ -50,6 +64,7 @@ pulsar_embedded_writer(PulsarLogTopic *topic, int partition, const PulsarWriterO
 								  .poll = writer_nothing,
 								  .clear = writer_nothing,
 								  .close = writer_close,
+								  .attached = true,
 								  .guarantee = PULSAR_EXACTLY_ONCE};
 	writer->ledger = ledger;
 	return &writer->base;

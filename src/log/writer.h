@@ -10,10 +10,11 @@
 
 typedef struct PulsarWriter PulsarWriter;
 
-/* The strings must outlive the writer. */
+/* What these point to must outlive the writer. */
 typedef struct PulsarWriterOptions
 {
 	const char *producer_name;
+	const PulsarSendLimits *limits; /* may change between polls */
 } PulsarWriterOptions;
 
 /* Appends to one partition.  Polling updates the fields. */
@@ -24,6 +25,7 @@ struct PulsarWriter
 	void (*clear)(PulsarWriter *writer); /* forgets every entry, and any refusal */
 	void (*close)(PulsarWriter *writer);
 
+	bool attached;
 	PulsarGuarantee guarantee;
 	bool learning_guarantee;
 	PulsarError error;

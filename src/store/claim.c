@@ -27,6 +27,10 @@ enum
 	CLAIM_BATCH_BYTES,
 	CLAIM_GENERATION,
 	CLAIM_ROWS,
+	CLAIM_BATCHING,
+	CLAIM_HASHING,
+	CLAIM_COMPRESSION,
+	CLAIM_CHUNK_BYTES,
 	CLAIM_COLUMNS
 };
 
@@ -51,6 +55,10 @@ pulsar_claim_insert(PulsarPlace place, const PulsarClaim *claim)
 	values[CLAIM_GENERATION] = Int32GetDatum(claim->generation);
 	values[CLAIM_ROWS] = PointerGetDatum(construct_array(
 		rows, claim->nrows, PG_LSNOID, sizeof(XLogRecPtr), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+	values[CLAIM_BATCHING] = Int32GetDatum(claim->batching);
+	values[CLAIM_HASHING] = Int32GetDatum(claim->hashing);
+	values[CLAIM_COMPRESSION] = Int32GetDatum(claim->compression);
+	values[CLAIM_CHUNK_BYTES] = Int32GetDatum(claim->chunk_bytes);
 	pulsar_table_insert("_claims", values, CLAIM_COLUMNS);
 }
 
@@ -77,8 +85,12 @@ read_row(const Datum *values, PulsarClaim *claim)
 		.producer_name = TextDatumGetCString(values[CLAIM_PRODUCER_NAME]),
 		.first_sequence_id = DatumGetInt64(values[CLAIM_FIRST_SEQUENCE_ID]),
 		.partitions = DatumGetInt32(values[CLAIM_PARTITIONS]),
+		.hashing = DatumGetInt32(values[CLAIM_HASHING]),
+		.batching = DatumGetInt32(values[CLAIM_BATCHING]),
 		.batch_messages = DatumGetInt32(values[CLAIM_BATCH_MESSAGES]),
 		.batch_bytes = DatumGetInt32(values[CLAIM_BATCH_BYTES]),
+		.compression = DatumGetInt32(values[CLAIM_COMPRESSION]),
+		.chunk_bytes = DatumGetInt32(values[CLAIM_CHUNK_BYTES]),
 		.generation = DatumGetInt32(values[CLAIM_GENERATION]),
 		.nrows = ARR_DIMS(rows)[0],
 		.rows = (XLogRecPtr *) ARR_DATA_PTR(rows),
@@ -120,11 +132,13 @@ compare_lsns(const void *a, const void *b)
 	return (left > right) - (left < right);
 }
 
-bool
-pulsar_claim_has_row(const PulsarClaim *claim, PulsarOutboxKey key)
+int
+pulsar_claim_find_row(const PulsarClaim *claim, PulsarOutboxKey key)
 {
-	return key.generation == claim->generation &&
-		   bsearch(&key.lsn, claim->rows, claim->nrows, sizeof(XLogRecPtr), compare_lsns) != NULL;
+	const XLogRecPtr *row =
+		bsearch(&key.lsn, claim->rows, claim->nrows, sizeof(XLogRecPtr), compare_lsns);
+
+	return row && key.generation == claim->generation ? (int) (row - claim->rows) : -1;
 }
 
 void

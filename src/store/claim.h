@@ -9,6 +9,21 @@
 #define PULSAR_CLAIM_H
 
 #include "store/outbox.h"
+#include "wire/compress.h"
+
+/* These numbers are stored. */
+typedef enum PulsarBatching
+{
+	PULSAR_BATCH_ORDERED = 0,
+	PULSAR_BATCH_BY_KEY = 1,
+	PULSAR_BATCH_OFF = 2
+} PulsarBatching;
+
+typedef enum PulsarHashing
+{
+	PULSAR_HASH_JAVA = 0,
+	PULSAR_HASH_MURMUR3 = 1
+} PulsarHashing;
 
 typedef struct PulsarClaim
 {
@@ -16,8 +31,12 @@ typedef struct PulsarClaim
 	char *producer_name;
 	int64 first_sequence_id;
 	int partitions;
+	PulsarHashing hashing;
+	PulsarBatching batching;
 	int batch_messages;
 	int batch_bytes;
+	PulsarCodec compression;
+	int chunk_bytes;  /* a larger entry is split; 0 if none ever is */
 	int32 generation; /* of all its rows */
 	int nrows;
 	XLogRecPtr *rows; /* ascending */
@@ -30,7 +49,8 @@ extern bool pulsar_claim_read(PulsarPlace place, int64 number, PulsarClaim *clai
 
 extern void pulsar_claim_delete(PulsarPlace place, int64 number);
 
-extern bool pulsar_claim_has_row(const PulsarClaim *claim, PulsarOutboxKey key);
+/* The index of a row in claim->rows, or -1. */
+extern int pulsar_claim_find_row(const PulsarClaim *claim, PulsarOutboxKey key);
 
 /* Calls "visit" with a scan that stands on each of its rows in turn. */
 extern void pulsar_claim_visit_rows(PulsarPlace place, const PulsarClaim *claim, LOCKMODE mode,

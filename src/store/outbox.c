@@ -18,6 +18,7 @@
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 
+#include "compat.h"
 #include "store/outbox.h"
 #include "store/shared.h"
 #include "store/work.h"
@@ -64,47 +65,118 @@ unique_position(void)
 	}
 }
 
-void
-pulsar_outbox_insert(PulsarPlace place, int32 generation, int count, PulsarBytes messages,
-					 TimestampTz enqueued_at)
+/* A row's data, which is palloc'd. */
+static Datum
+encode(PulsarBytes messages)
 {
-	Datum values[OUTBOX_COLUMNS];
-	StringInfoData data;
 	PulsarCodec codec = messages.size >= WORTH_COMPRESSING ? PULSAR_CODEC_LZ4 : PULSAR_CODEC_NONE;
+	StringInfoData data;
 	int codec_at;
 
-	pulsar_work_begin();
 	pulsar_bytea_begin(&data);
 	appendStringInfoChar(&data, FORMAT_VERSION);
 	codec_at = data.len++;
 	pulsar_append_u32(&data, messages.size);
 	codec = pulsar_compress(codec, messages, &data);
 	data.data[codec_at] = (char) codec;
+	return pulsar_bytea_finish(&data);
+}
 
+/* Frees "data". */
+static PulsarOutboxKey
+insert_row(PulsarPlace place, int32 generation, int count, Datum data, TimestampTz enqueued_at)
+{
+	Datum values[OUTBOX_COLUMNS];
+	PulsarOutboxKey key = {.generation = generation};
+
+	pulsar_work_begin();
 	values[OUTBOX_SERVER] = CStringGetTextDatum(place.server);
 	values[OUTBOX_TOPIC] = CStringGetTextDatum(place.topic);
 	values[OUTBOX_GENERATION] = Int32GetDatum(generation);
 	values[OUTBOX_XID] = FullTransactionIdGetDatum(GetTopFullTransactionId());
 	values[OUTBOX_MESSAGES] = Int32GetDatum(count);
 	values[OUTBOX_ENQUEUED_AT] = TimestampTzGetDatum(enqueued_at);
-	values[OUTBOX_DATA] = pulsar_bytea_finish(&data);
-	values[OUTBOX_LSN] = LSNGetDatum(unique_position());
+	values[OUTBOX_DATA] = data;
+	key.lsn = unique_position();
+	values[OUTBOX_LSN] = LSNGetDatum(key.lsn);
 	pulsar_table_insert("_outbox", values, OUTBOX_COLUMNS);
-	pfree(data.data);
+	pfree(DatumGetPointer(data));
+	return key;
+}
+
+void
+pulsar_outbox_insert(PulsarPlace place, int32 generation, int count, PulsarBytes messages,
+					 TimestampTz enqueued_at)
+{
+	(void) insert_row(place, generation, count, encode(messages), enqueued_at);
+}
+
+PulsarOutboxKey
+pulsar_outbox_insert_one(PulsarPlace place, const PulsarMessage *message, TimestampTz enqueued_at)
+{
+	StringInfoData packed;
+	Datum data;
+
+	initStringInfo(&packed);
+	pulsar_message_append(&packed, message);
+	data = encode(pulsar_bytes_of(&packed));
+	pfree(packed.data);
+	return insert_row(place, 0, 1, data, enqueued_at);
+}
+
+void
+pulsar_outbox_replace(PulsarScan *scan, int count, PulsarBytes messages)
+{
+	Datum data = encode(messages);
+
+	scan->values[OUTBOX_MESSAGES] = Int32GetDatum(count);
+	pulsar_scan_update(scan, OUTBOX_DATA, data);
+	pfree(DatumGetPointer(data));
+}
+
+static void
+check_row(const char *problem)
+{
+	if (problem)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("could not read a row of the outbox: %s", problem));
+}
+
+static const char *
+checked_header(const bytea *data)
+{
+	if (VARSIZE_ANY_EXHDR(data) < HEADER_SIZE || VARDATA_ANY(data)[0] != FORMAT_VERSION)
+		check_row("its format is of an unknown version");
+	return VARDATA_ANY(data);
+}
+
+int64
+pulsar_outbox_size(const PulsarScan *scan)
+{
+	bytea *start = DatumGetByteaPSlice(scan->values[OUTBOX_DATA], 0, HEADER_SIZE);
+	int64 size = pulsar_get_u32(checked_header(start) + 2);
+
+	pfree(start);
+	return size;
 }
 
 void
 pulsar_outbox_read(PulsarScan *scan, StringInfo out)
 {
-	PulsarBytes data = pulsar_scan_bytes(scan, OUTBOX_DATA);
-	const char *problem = "its format is of an unknown version";
-	PulsarBytes header;
+	bytea *data = DatumGetByteaPP(scan->values[OUTBOX_DATA]);
+	const char *header = checked_header(data);
+	PulsarBytes body =
+		pulsar_bytes(header + HEADER_SIZE, (int) VARSIZE_ANY_EXHDR(data) - HEADER_SIZE);
 
-	if (pulsar_take(&data, HEADER_SIZE, &header) && header.data[0] == FORMAT_VERSION)
-		problem = pulsar_decompress(header.data[1], data, pulsar_get_u32(header.data + 2), out);
-	if (problem)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("could not read a row of the outbox: %s", problem));
+	check_row(pulsar_decompress(header[1], body, pulsar_get_u32(header + 2), out));
+	if (PointerGetDatum(data) != scan->values[OUTBOX_DATA])
+		pfree(data);
+}
+
+int
+pulsar_outbox_count(const PulsarScan *scan)
+{
+	return DatumGetInt32(scan->values[OUTBOX_MESSAGES]);
 }
 
 PulsarOutboxKey
@@ -173,6 +245,20 @@ pulsar_outbox_holds(PulsarPlace place, PulsarOutboxKey end)
 		found = pulsar_outbox_before(pulsar_outbox_key(&scan), end) &&
 				!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.tuple->t_data));
 	}
+	pulsar_scan_close(&scan);
+	return found;
+}
+
+bool
+pulsar_outbox_holds_row(PulsarPlace place, PulsarOutboxKey key)
+{
+	PulsarScan scan;
+	bool found;
+
+	pulsar_outbox_open(&scan, place, AccessShareLock);
+	pulsar_scan_equal(&scan, OUTBOX_GENERATION, Int32GetDatum(key.generation));
+	pulsar_scan_equal(&scan, OUTBOX_LSN, LSNGetDatum(key.lsn));
+	found = pulsar_scan_next(&scan);
 	pulsar_scan_close(&scan);
 	return found;
 }

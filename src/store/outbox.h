@@ -10,10 +10,11 @@
 #include "datatype/timestamp.h"
 
 #include "store/table.h"
+#include "wire/message.h"
 
 /*
- * Where a row stands among those of its topic.  Backends write generation 0.  Rows that must
- * precede all of those, being restored from a dump or returned by a broker, get lower ones.
+ * Where a row stands among those of its topic, for as long as it exists.  Backends write generation
+ * 0.  Rows restored from a dump must precede all of those, and get lower ones.
  */
 typedef struct PulsarOutboxKey
 {
@@ -58,6 +59,10 @@ pulsar_same_place(PulsarPlace a, PulsarPlace b)
 extern void pulsar_outbox_insert(PulsarPlace place, int32 generation, int count,
 								 PulsarBytes messages, TimestampTz enqueued_at);
 
+/* Writes one message as a row of generation 0, holding no more than two copies of it at once. */
+extern PulsarOutboxKey pulsar_outbox_insert_one(PulsarPlace place, const PulsarMessage *message,
+												TimestampTz enqueued_at);
+
 /*
  * Visits at least the first of each topic's rows that committed since the last call.  No
  * transaction may be open.
@@ -77,14 +82,24 @@ extern bool pulsar_outbox_key_ripe(const PulsarOutboxTail *tail, PulsarOutboxKey
 /* Whether other transactions have committed rows before "end".  Either name may be NULL for any. */
 extern bool pulsar_outbox_holds(PulsarPlace place, PulsarOutboxKey end);
 
+/* Whether that very row is there. */
+extern bool pulsar_outbox_holds_row(PulsarPlace place, PulsarOutboxKey key);
+
 /* A scan of one topic's rows.  Seeking stands on the first row at or after "key". */
 extern void pulsar_outbox_open(PulsarScan *scan, PulsarPlace place, LOCKMODE mode);
 extern bool pulsar_outbox_seek(PulsarScan *scan, PulsarOutboxKey key);
 extern bool pulsar_outbox_step(PulsarScan *scan);
 extern PulsarOutboxKey pulsar_outbox_key(const PulsarScan *scan);
 extern TimestampTz pulsar_outbox_time(const PulsarScan *scan);
+extern int pulsar_outbox_count(const PulsarScan *scan);
+
+/* The size of the row's packed messages, found without reading them. */
+extern int64 pulsar_outbox_size(const PulsarScan *scan);
 
 /* Appends the row's packed messages. */
 extern void pulsar_outbox_read(PulsarScan *scan, StringInfo out);
+
+/* Leaves the row with only these messages. */
+extern void pulsar_outbox_replace(PulsarScan *scan, int count, PulsarBytes messages);
 
 #endif

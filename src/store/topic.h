@@ -1,6 +1,6 @@
 /*
  * topic.h
- *	  The state of shipping to a topic, in shared memory.  Only the worker writes it.
+ *	  The state of shipping to a topic, in shared memory.
  */
 #ifndef PULSAR_TOPIC_H
 #define PULSAR_TOPIC_H
@@ -8,7 +8,10 @@
 #include "store/outbox.h"
 #include "store/shared.h"
 
-/* Guarded by the database's lock, except what only the worker reads. */
+/*
+ * Guarded by the database's lock, except what only the worker reads.  Backends write only the
+ * fields by which they wait.
+ */
 typedef struct PulsarTopicState
 {
 	dsa_pointer next;
@@ -17,11 +20,17 @@ typedef struct PulsarTopicState
 	bool guarantee_known;
 	bool exactly_once;
 
+	/* How backends wait. */
+	PulsarOutboxKey awaited; /* the rows before this must not wait for a batch to fill */
+	bool lingering;			 /* some row does, and the worker has to be woken for it */
+	dsa_pointer tickets;
+
 	/*
-	 * The name is random and lasts until the server restarts.  A stable one would lose messages:
-	 * a restored or cloned database would reuse sequence ids, and the broker would drop them.
+	 * The producer's name ends in this random number, which lasts until the server restarts.  A
+	 * stable name would lose messages: a restored or cloned database would reuse sequence ids, and
+	 * the broker would drop them.
 	 */
-	char producer_name[32];
+	uint64 producer_suffix;
 	int64 next_sequence_id;
 
 	char server[NAMEDATALEN];
@@ -36,5 +45,15 @@ pulsar_topic_place(const PulsarTopicState *state)
 
 /* Finds or makes the state. */
 extern PulsarTopicState *pulsar_topic_state(PulsarPlace place);
+
+/*
+ * For a backend that waits: has the rows before "end" shipped without regard to batch_max_delay.
+ * A NULL topic means all of the server's.  It affects only the rows that the worker knows of, so
+ * call it before each sleep.
+ */
+extern void pulsar_topics_hurry(PulsarPlace place, PulsarOutboxKey end);
+
+/* For the worker: whether the row at "key" may wait.  If that changes, the worker is woken. */
+extern bool pulsar_topic_may_linger(PulsarTopicState *state, PulsarOutboxKey key);
 
 #endif

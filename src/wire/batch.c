@@ -7,7 +7,7 @@
 #include "wire/batch.h"
 #include "wire/frame.h"
 
-/* Covers the producer's name, and every field of fixed size. */
+/* Covers the producer's name, a chunk's uuid, a bucket, and every field of fixed size. */
 #define METADATA_ALLOWANCE 512
 
 static ProtobufCBinaryData
@@ -24,58 +24,64 @@ pulsar_entry_size_bound(const PulsarMessage *message)
 		   2 * ((int64) message->key.size + message->ordering_key.size) + METADATA_ALLOWANCE;
 }
 
+static ProtobufCBinaryData
+binary_text(const char *text)
+{
+	return (ProtobufCBinaryData){strlen(text), (uint8 *) text};
+}
+
 void
-pulsar_entry_append(StringInfo out, const PulsarBatch *batch)
+pulsar_entry_begin(StringInfo out, const PulsarEntryHead *head)
 {
 	Pulsar__Metadata metadata = PULSAR__METADATA__INIT;
-	PulsarBytes rest = batch->messages;
-	PulsarBytes body = batch->messages;
-	PulsarMessage first = {0};
-	StringInfoData payload;
+	const PulsarMessage *first = &head->first;
+	char uuid[PULSAR_PRODUCER_NAME_SIZE + sizeof("-9223372036854775807")];
 	int start = out->len;
-	bool batched;
 
-	(void) pulsar_message_take(&rest, &first);
-	batched = first.deliver_at == 0;
-
-	metadata.producer_name =
-		binary(pulsar_bytes(batch->producer_name, (int) strlen(batch->producer_name)));
-	metadata.sequence_id = batch->first_sequence_id;
-	metadata.publish_time = batch->publish_time;
+	metadata.producer_name = binary_text(head->producer_name);
+	metadata.sequence_id = head->first_sequence_id;
+	metadata.publish_time = head->publish_time;
+	PULSAR_SET(metadata, compression, head->codec);
+	PULSAR_SET(metadata, uncompressed_size, head->uncompressed_size);
 
 	/* A broker that reloads a topic rebuilds its deduplication marks from this field. */
-	PULSAR_SET(metadata, highest_sequence_id, batch->first_sequence_id + batch->count - 1);
+	PULSAR_SET(metadata, highest_sequence_id,
+			   head->first_sequence_id + Max(head->batch_size, 1) - 1);
 
 	/* Key_Shared subscriptions route a whole entry by these. */
-	if (first.key.data)
-		PULSAR_SET(metadata, key, binary(first.key));
-	if (first.key_is_base64)
+	if (first->key.data)
+		PULSAR_SET(metadata, key, binary(first->key));
+	if (first->key_is_base64)
 		PULSAR_SET(metadata, key_is_base64, true);
-	if (first.ordering_key.data)
-		PULSAR_SET(metadata, ordering_key, binary(first.ordering_key));
+	if (first->ordering_key.data)
+		PULSAR_SET(metadata, ordering_key, binary(first->ordering_key));
+	if (first->deliver_at != 0)
+		PULSAR_SET(metadata, deliver_at, first->deliver_at);
 
-	if (batched)
-		PULSAR_SET(metadata, batch_size, batch->count);
+	if (head->batch_size > 0)
+		PULSAR_SET(metadata, batch_size, head->batch_size);
 	else
 	{
-		body = first.payload;
-		PULSAR_SET(metadata, deliver_at, first.deliver_at);
-		if (first.event_time != 0)
-			PULSAR_SET(metadata, event_time, first.event_time);
-		if (body.data == NULL)
+		if (first->event_time != 0)
+			PULSAR_SET(metadata, event_time, first->event_time);
+		if (first->payload.data == NULL)
 			PULSAR_SET(metadata, null_value, true);
 	}
 
-	initStringInfo(&payload);
-	PULSAR_SET(metadata, compression, pulsar_compress(batch->codec, body, &payload));
-	PULSAR_SET(metadata, uncompressed_size, body.size);
+	if (head->chunk_count > 1)
+	{
+		snprintf(uuid, sizeof(uuid), "%s-%lld", head->producer_name,
+				 (long long) (head->first_sequence_id - head->chunk_id));
+		PULSAR_SET(metadata, chunk_uuid, binary_text(uuid));
+		PULSAR_SET(metadata, chunk_count, head->chunk_count);
+		PULSAR_SET(metadata, chunk_id, head->chunk_id);
+		PULSAR_SET(metadata, chunk_total_size, head->chunk_total_size);
+	}
 
 	pulsar_append_u32(out, 0);
 	pulsar_reserve(out, (int) pulsar__metadata__get_packed_size(&metadata));
 	out->len += (int) pulsar__metadata__pack(&metadata, (uint8 *) out->data + out->len);
-	if (!batched)
-		pulsar_properties_append(out, PULSAR_ENTRY_PROPERTIES, first.properties);
+	if (head->batch_size == 0)
+		pulsar_properties_append(out, PULSAR_ENTRY_PROPERTIES, first->properties);
 	pulsar_set_u32(out->data + start, out->len - start - 4);
-	pulsar_append(out, pulsar_bytes_of(&payload));
-	pfree(payload.data);
 }

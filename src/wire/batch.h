@@ -7,18 +7,31 @@
 
 #include "wire/entry.h"
 
-/* An entry to be written. */
-typedef struct PulsarBatch
+/* The largest payload that is published in chunks. */
+#define PULSAR_MAX_CHUNKED_SIZE (128 * 1024 * 1024)
+
+/* Of a producer's name, with its terminator. */
+#define PULSAR_PRODUCER_NAME_SIZE 128
+
+/* What an entry says of its payload. */
+typedef struct PulsarEntryHead
 {
 	const char *producer_name;
 	int64 first_sequence_id;
 	int64 publish_time;
+	PulsarMessage first; /* of a batch, only the keys and deliver_at count */
+	int batch_size;		 /* 0 unless it is a batch */
 	PulsarCodec codec;
-	int count;
-	PulsarBytes messages; /* packed; a delayed message must be alone */
-} PulsarBatch;
+	int uncompressed_size;
 
-extern void pulsar_entry_append(StringInfo out, const PulsarBatch *batch);
+	/* If there are several.  The chunks of a message have consecutive sequence ids. */
+	int chunk_count;
+	int chunk_id;
+	int chunk_total_size;
+} PulsarEntryHead;
+
+/* Appends all of an entry that precedes its payload. */
+extern void pulsar_entry_begin(StringInfo out, const PulsarEntryHead *head);
 
 /* No entry that holds only this message is larger than the result. */
 extern int64 pulsar_entry_size_bound(const PulsarMessage *message);

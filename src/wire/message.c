@@ -200,6 +200,21 @@ pulsar_message_append(StringInfo out, const PulsarMessage *message)
 	pulsar_append(out, message->payload);
 }
 
+/* Fields may come in any order, and the last of a number counts. */
+void
+pulsar_message_append_numbered(StringInfo out, PulsarBytes packed, int64 sequence_id)
+{
+	PulsarBytes header = PULSAR_NO_BYTES;
+	int start = out->len;
+
+	(void) pulsar_take_sized(&packed, &header);
+	pulsar_append_u32(out, 0);
+	pulsar_append(out, header);
+	append_number(out, TAG_SEQUENCE_ID, sequence_id);
+	pulsar_set_u32(out->data + start, out->len - start - 4);
+	pulsar_append(out, packed);
+}
+
 const char *
 pulsar_message_take(PulsarBytes *from, PulsarMessage *message)
 {

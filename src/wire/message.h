@@ -37,6 +37,9 @@ typedef struct PulsarMessage
 
 extern void pulsar_message_append(StringInfo out, const PulsarMessage *message);
 
+/* Appends a copy of one well-formed packed message, with a sequence id. */
+extern void pulsar_message_append_numbered(StringInfo out, PulsarBytes packed, int64 sequence_id);
+
 /* Takes one packed message from the front of "from".  The result points into that. */
 extern const char *pulsar_message_take(PulsarBytes *from, PulsarMessage *message);
 

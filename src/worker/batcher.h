@@ -8,17 +8,35 @@
 #include "log/log.h"
 #include "store/claim.h"
 
+/* An entry, and where it goes. */
 typedef struct PulsarParcel
 {
 	PulsarSend send;
 	int index;	  /* of the partition */
 	int raw_size; /* before compression */
+	const struct PulsarParcel *previous_chunk;
 } PulsarParcel;
 
-/* A list of PulsarParcel in "context", in order within each partition. */
-extern List *pulsar_batch(const PulsarClaim *claim, PulsarBytes messages, MemoryContext context);
+/* Where a message is: in which parcel (its last, if it has several), and where in that. */
+typedef struct PulsarSeat
+{
+	const PulsarParcel *parcel;
+	int batch_index; /* -1 unless that is a batch */
+} PulsarSeat;
 
-/* Appends a parcel's messages as the outbox would hold them. */
-extern void pulsar_unbatch(const PulsarParcel *parcel, StringInfo out);
+typedef struct PulsarCargo
+{
+	List *parcels;	   /* in order within each partition */
+	PulsarSeat *seats; /* in the order of the messages */
+	int messages;
+	int64 sequence_ids; /* no partition uses more than these */
+} PulsarCargo;
+
+/* Packs "count" messages, which were first in the outbox at "enqueued_at", into "context". */
+extern PulsarCargo pulsar_batch(const PulsarClaim *claim, PulsarBytes messages, int count,
+								TimestampTz enqueued_at, MemoryContext context);
+
+/* Whether all of the message is stored. */
+extern bool pulsar_seat_stored(PulsarSeat seat);
 
 #endif

@@ -6,31 +6,80 @@
 
 #include "utils/memutils.h"
 
+#include "store/ticket.h"
+#include "wire/name.h"
 #include "worker/shipment.h"
 
-/* A shipment takes no further row once it has this much. */
+/* A shipment takes no further row once it has this much.  Buckets need more to fill. */
 #define FULL_BYTES (768 * 1024)
+#define FULL_BYTES_BY_KEY (3 * 1024 * 1024)
 #define FULL_ROWS 2000
 
+/* The messages of some rows. */
+typedef struct Content
+{
+	StringInfoData messages;
+	int nrows;
+	int *row_starts;
+	TimestampTz enqueued_at; /* of the first */
+	bool large_ok;
+	bool large;
+} Content;
+
+static Content
+empty_content(int max_rows, bool large_ok)
+{
+	Content content = {.row_starts = palloc((max_rows + 1) * sizeof(int)), .large_ok = large_ok};
+
+	content.row_starts[0] = 0;
+	initStringInfo(&content.messages);
+	return content;
+}
+
+/* Adds the row, unless it is large and that is not allowed. */
+static void
+read_row(PulsarScan *scan, void *arg)
+{
+	Content *content = arg;
+	int before = content->messages.len;
+	int row = content->nrows;
+
+	if (!content->large_ok && pulsar_outbox_size(scan) > (int64) PULSAR_LARGE_ROW)
+		return;
+	if (row == 0)
+		content->enqueued_at = pulsar_outbox_time(scan);
+	pulsar_outbox_read(scan, &content->messages);
+	content->large |= content->messages.len - before > PULSAR_LARGE_ROW;
+	content->row_starts[row + 1] = content->row_starts[row] + pulsar_outbox_count(scan);
+	content->nrows++;
+}
+
+static void *
+copy_to(MemoryContext context, const void *data, size_t size)
+{
+	return memcpy(MemoryContextAlloc(context, size), data, size);
+}
+
+/* Frees the content's messages. */
 static PulsarShipment *
-create(const PulsarClaim *claim, const XLogRecPtr *rows, PulsarBytes messages,
-	   TimestampTz enqueued_at)
+create(const PulsarClaim *claim, const XLogRecPtr *rows, Content *content)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pulsar shipment", ALLOCSET_START_SMALL_SIZES);
 	PulsarShipment *shipment = MemoryContextAllocZero(context, sizeof(PulsarShipment));
-	size_t size = claim->nrows * sizeof(XLogRecPtr);
-	ListCell *cell;
+	int nrows = content->nrows;
 
 	shipment->context = context;
 	shipment->claim = *claim;
 	shipment->claim.producer_name = MemoryContextStrdup(context, claim->producer_name);
-	shipment->claim.rows = memcpy(MemoryContextAlloc(context, size), rows, size);
-	shipment->enqueued_at = enqueued_at;
-	shipment->parcels = pulsar_batch(claim, messages, context);
+	shipment->claim.nrows = nrows;
+	shipment->claim.rows = copy_to(context, rows, nrows * sizeof(XLogRecPtr));
+	shipment->row_starts = copy_to(context, content->row_starts, (nrows + 1) * sizeof(int));
+	shipment->cargo = pulsar_batch(claim, pulsar_bytes_of(&content->messages),
+								   content->row_starts[nrows], content->enqueued_at, context);
 	shipment->bytes = (int64) MemoryContextMemAllocated(context, false);
-	foreach(cell, shipment->parcels)
-		shipment->messages += ((PulsarParcel *) lfirst(cell))->send.count;
+	shipment->large = content->large;
+	pfree(content->messages.data);
 	return shipment;
 }
 
@@ -41,86 +90,104 @@ claimed(const List *shipments, PulsarOutboxKey key)
 
 	foreach(cell, shipments)
 	{
-		if (pulsar_claim_has_row(&((PulsarShipment *) lfirst(cell))->claim, key))
+		if (pulsar_claim_find_row(&((PulsarShipment *) lfirst(cell))->claim, key) >= 0)
 			return true;
 	}
 	return false;
 }
 
-/* The messages of some rows, and when the first was written. */
-typedef struct Content
-{
-	StringInfoData messages;
-	TimestampTz enqueued_at;
-} Content;
-
-static void
-read_row(PulsarScan *scan, void *arg)
-{
-	Content *content = arg;
-
-	if (content->messages.len == 0)
-		content->enqueued_at = pulsar_outbox_time(scan);
-	pulsar_outbox_read(scan, &content->messages);
-}
-
 PulsarShipment *
-pulsar_shipment_gather(PulsarPlace place, const PulsarClaim *terms, const PulsarOutboxTail *tail,
-					   const List *others, PulsarOutboxKey *from)
+pulsar_shipment_gather(PulsarBacklog *backlog, const PulsarClaim *terms)
 {
+	int full_bytes = terms->batching == PULSAR_BATCH_BY_KEY ? FULL_BYTES_BY_KEY : FULL_BYTES;
+	Content content = empty_content(FULL_ROWS, backlog->large_ok);
 	XLogRecPtr rows[FULL_ROWS];
 	PulsarClaim claim = *terms;
 	PulsarShipment *shipment;
-	Content content = {0};
 	PulsarScan scan;
 	bool full = false;
 	bool found;
 
-	claim.nrows = 0;
-	initStringInfo(&content.messages);
-	pulsar_outbox_open(&scan, place, AccessShareLock);
-	for (found = pulsar_outbox_seek(&scan, *from); found; found = pulsar_outbox_step(&scan))
+	pulsar_outbox_open(&scan, backlog->place, AccessShareLock);
+	for (found = pulsar_outbox_seek(&scan, backlog->from); found; found = pulsar_outbox_step(&scan))
 	{
 		PulsarOutboxKey key = pulsar_outbox_key(&scan);
+		int row = content.nrows;
 
-		if (claimed(others, key))
+		if (claimed(backlog->shipments, key))
 			continue;
-		full = claim.nrows == FULL_ROWS || content.messages.len >= FULL_BYTES ||
-			   (claim.nrows > 0 && key.generation != claim.generation);
-		if (full || !pulsar_outbox_ripe(tail, &scan))
+		full = row == FULL_ROWS || content.messages.len >= Max(full_bytes, terms->batch_bytes) ||
+			   (row > 0 && key.generation != claim.generation);
+		if (full || !pulsar_outbox_ripe(backlog->tail, &scan))
+			break;
+		read_row(&scan, &content);
+		if (content.nrows == row)
 			break;
 		claim.generation = key.generation;
-		rows[claim.nrows++] = key.lsn;
-		read_row(&scan, &content);
+		rows[row] = key.lsn;
 	}
-	*from = found ? pulsar_outbox_key(&scan) : PULSAR_OUTBOX_END;
+	backlog->from = found ? pulsar_outbox_key(&scan) : PULSAR_OUTBOX_END;
 	pulsar_scan_close(&scan);
 
-	if (claim.nrows == 0)
+	if (content.nrows == 0)
 		return NULL;
-	shipment = create(&claim, rows, pulsar_bytes_of(&content.messages), content.enqueued_at);
+	shipment = create(&claim, rows, &content);
 	shipment->full = full;
 	return shipment;
 }
 
-PulsarShipment *
-pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim)
+TimestampTz
+pulsar_backlog_short_since(const PulsarBacklog *backlog, const PulsarClaim *terms)
 {
-	Content content = {0};
+	TimestampTz since = 0;
+	int64 messages = 0;
+	int64 bytes = 0;
+	int rows = 0;
+	bool full = false;
+	PulsarScan scan;
 
-	initStringInfo(&content.messages);
+	pulsar_outbox_open(&scan, backlog->place, AccessShareLock);
+	for (bool found = pulsar_outbox_seek(&scan, backlog->from); found && !full;
+		 found = pulsar_outbox_step(&scan))
+	{
+		if (claimed(backlog->shipments, pulsar_outbox_key(&scan)))
+			continue;
+		if (rows++ == 0)
+			since = pulsar_outbox_time(&scan);
+		messages += pulsar_outbox_count(&scan);
+		bytes += pulsar_outbox_size(&scan);
+		full =
+			rows == FULL_ROWS || messages >= terms->batch_messages || bytes >= terms->batch_bytes;
+	}
+	pulsar_scan_close(&scan);
+	return full ? 0 : since;
+}
+
+PulsarShipment *
+pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim, bool large_ok)
+{
+	Content content = empty_content(claim->nrows, large_ok);
+	PulsarShipment *shipment;
+	ListCell *cell;
+
 	pulsar_claim_visit_rows(place, claim, AccessShareLock, read_row, &content);
-	return create(claim, claim->rows, pulsar_bytes_of(&content.messages), content.enqueued_at);
+	if (content.nrows < claim->nrows)
+		return NULL;
+	shipment = create(claim, claim->rows, &content);
+	foreach(cell, shipment->cargo.parcels)
+		((PulsarParcel *) lfirst(cell))->send.attempted = true;
+	return shipment;
 }
 
 bool
 pulsar_shipment_finished(const PulsarShipment *shipment, bool or_returned)
 {
-	ListCell *cell;
+	const List *parcels = shipment->cargo.parcels;
 
-	foreach(cell, shipment->parcels)
+	/* The last is the likeliest to be unfinished. */
+	for (int i = list_length(parcels) - 1; i >= 0; i--)
 	{
-		PulsarSendState state = ((PulsarParcel *) lfirst(cell))->send.state;
+		PulsarSendState state = ((PulsarParcel *) list_nth(parcels, i))->send.state;
 
 		if (state != PULSAR_SEND_STORED && !(or_returned && state == PULSAR_SEND_RETURNED))
 			return false;
@@ -128,32 +195,90 @@ pulsar_shipment_finished(const PulsarShipment *shipment, bool or_returned)
 	return true;
 }
 
-static void
-delete_row(PulsarScan *scan, void *arg)
+void
+pulsar_shipment_write_off(PulsarShipment *shipment)
 {
-	pulsar_scan_delete(scan);
+	ListCell *cell;
+
+	foreach(cell, shipment->cargo.parcels)
+		((PulsarParcel *) lfirst(cell))->send.state = PULSAR_SEND_STORED;
+	shipment->dispatched = true;
 }
 
-void
-pulsar_shipment_clear_rows(PulsarPlace place, const PulsarShipment *shipment, int32 generation)
+typedef struct Settlement
 {
-	StringInfoData returned;
-	ListCell *cell;
-	int count = 0;
+	const PulsarShipment *shipment;
+	bool transactional;
+	int row; /* the next to visit */
+	int stored;
+} Settlement;
 
-	pulsar_claim_visit_rows(place, &shipment->claim, RowExclusiveLock, delete_row, NULL);
+static bool
+stamp_row(PulsarOutboxKey key, PulsarStamp *stamp, const void *arg)
+{
+	const Settlement *settlement = arg;
+	const PulsarShipment *shipment = settlement->shipment;
+	int row = pulsar_claim_find_row(&shipment->claim, key);
+	PulsarSeat seat;
 
-	initStringInfo(&returned);
-	foreach(cell, shipment->parcels)
+	if (row < 0)
+		return false;
+	seat = shipment->cargo.seats[shipment->row_starts[row]];
+	*stamp = (PulsarStamp){.shipped = true,
+						   .transactional = settlement->transactional,
+						   .ledger = seat.parcel->send.ledger,
+						   .entry = seat.parcel->send.id,
+						   .partition =
+							   pulsar_partition_at(shipment->claim.partitions, seat.parcel->index),
+						   .batch_index = seat.batch_index};
+	return pulsar_seat_stored(seat);
+}
+
+static void
+keep_unstored(PulsarScan *scan, const PulsarSeat *seats, int unstored)
+{
+	StringInfoData all;
+	StringInfoData kept;
+	PulsarMessage message;
+
+	initStringInfo(&all);
+	initStringInfo(&kept);
+	pulsar_outbox_read(scan, &all);
+	for (PulsarBytes rest = pulsar_bytes_of(&all); pulsar_message_take(&rest, &message) == NULL;)
 	{
-		PulsarParcel *parcel = lfirst(cell);
-
-		if (parcel->send.state != PULSAR_SEND_RETURNED)
-			continue;
-		pulsar_unbatch(parcel, &returned);
-		count += parcel->send.count;
+		if (!pulsar_seat_stored(*seats++))
+			pulsar_message_append(&kept, &message);
 	}
-	if (count > 0)
-		pulsar_outbox_insert(place, generation, count, pulsar_bytes_of(&returned),
-							 shipment->enqueued_at);
+	pulsar_outbox_replace(scan, unstored, pulsar_bytes_of(&kept));
+	pfree(all.data);
+	pfree(kept.data);
+}
+
+static void
+settle_row(PulsarScan *scan, void *arg)
+{
+	Settlement *settlement = arg;
+	const int *start = &settlement->shipment->row_starts[settlement->row++];
+	const PulsarSeat *seats = &settlement->shipment->cargo.seats[start[0]];
+	int count = start[1] - start[0];
+	int stored = 0;
+
+	for (int i = 0; i < count; i++)
+		stored += pulsar_seat_stored(seats[i]);
+	if (stored == count)
+		pulsar_scan_delete(scan);
+	else if (stored > 0)
+		keep_unstored(scan, seats, count - stored);
+	settlement->stored += stored;
+}
+
+int
+pulsar_shipment_settle(PulsarTopicState *state, const PulsarShipment *shipment, bool transactional)
+{
+	Settlement settlement = {.shipment = shipment, .transactional = transactional};
+
+	pulsar_claim_visit_rows(pulsar_topic_place(state), &shipment->claim, RowExclusiveLock,
+							settle_row, &settlement);
+	pulsar_tickets_stamp(state, stamp_row, &settlement);
+	return settlement.stored;
 }

@@ -5,38 +5,61 @@
 #ifndef PULSAR_SHIPMENT_H
 #define PULSAR_SHIPMENT_H
 
+#include "store/topic.h"
 #include "worker/batcher.h"
+
+/* A row of more than this is "large", and the worker holds only one such at a time. */
+#define PULSAR_LARGE_ROW (8 * 1024 * 1024)
 
 /* It lives in its own context, which is at first a child of the current one. */
 typedef struct PulsarShipment
 {
 	MemoryContext context;
 	PulsarClaim claim;
-	List *parcels;
-	int messages;
-	int64 bytes; /* of memory */
-	TimestampTz enqueued_at;
+	PulsarCargo cargo;
+	int *row_starts;	   /* the number of each row's first message, and then of all */
+	int64 bytes;		   /* of memory */
+	bool large;			   /* it holds a large row */
 	bool full;			   /* there were more rows than it could take */
 	XLogRecPtr commit_lsn; /* of the claim */
 	bool dispatched;	   /* its parcels are with the writers */
 } PulsarShipment;
 
-/*
- * Gathers the ripe rows from "*from" on that are in none of the "others", under the claim "terms",
- * and moves "*from" to the first row that it leaves.  NULL if there are none.  Writes nothing.
- */
-extern PulsarShipment *pulsar_shipment_gather(PulsarPlace place, const PulsarClaim *terms,
-											  const PulsarOutboxTail *tail, const List *others,
-											  PulsarOutboxKey *from);
+/* The rows of a topic that are yet to be claimed. */
+typedef struct PulsarBacklog
+{
+	PulsarPlace place;
+	const PulsarOutboxTail *tail;
+	PulsarOutboxKey from;  /* none is before this */
+	const List *shipments; /* which have claimed the others */
+	bool large_ok;
+} PulsarBacklog;
 
-/* Rebuilds the shipment of a stored claim. */
-extern PulsarShipment *pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim);
+/*
+ * Gathers ripe rows under the claim "terms", and moves backlog->from to the first row that it
+ * leaves.  NULL if there are none.  Writes nothing.
+ */
+extern PulsarShipment *pulsar_shipment_gather(PulsarBacklog *backlog, const PulsarClaim *terms);
+
+/* When the oldest row was written; or 0 if there are none, or enough to fill a batch. */
+extern TimestampTz pulsar_backlog_short_since(const PulsarBacklog *backlog,
+											  const PulsarClaim *terms);
+
+/* Rebuilds the shipment of a stored claim.  NULL if it is large, unless "large_ok". */
+extern PulsarShipment *pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim,
+											bool large_ok);
 
 /* Whether every parcel is stored; or with "or_returned", stored or returned. */
 extern bool pulsar_shipment_finished(const PulsarShipment *shipment, bool or_returned);
 
-/* Deletes its rows, and writes the messages that were returned as a new one of "generation". */
-extern void pulsar_shipment_clear_rows(PulsarPlace place, const PulsarShipment *shipment,
-									   int32 generation);
+/* Has its parcels count as stored, without sending them. */
+extern void pulsar_shipment_write_off(PulsarShipment *shipment);
+
+/*
+ * Takes the messages that are stored out of their rows, and stamps their tickets.  The others keep
+ * their place in the outbox.  Returns how many it took.
+ */
+extern int pulsar_shipment_settle(PulsarTopicState *state, const PulsarShipment *shipment,
+								  bool transactional);
 
 #endif

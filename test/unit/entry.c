@@ -35,21 +35,27 @@ foreign_entry(PulsarBytes metadata, PulsarBytes payload)
 	return exact_copy(out->data, out->len);
 }
 
-/* Holds "count" copies of the message, with sequence ids from 100. */
+/* Holds "count" copies of the message, with sequence ids from 100.  A delayed one is no batch. */
 static PulsarBytes
 own_entry(PulsarMessage message, int count, PulsarCodec codec)
 {
-	StringInfo messages = makeStringInfo();
+	PulsarEntryHead head = {.producer_name = "producer",
+							.first_sequence_id = 100,
+							.publish_time = 9,
+							.first = message,
+							.batch_size = message.deliver_at == 0 ? count : 0};
+	StringInfo body = makeStringInfo();
+	StringInfo payload = makeStringInfo();
 	StringInfo out = makeStringInfo();
 
-	for (int i = 0; i < count; i++)
-		pulsar_message_append(messages, &message);
-	pulsar_entry_append(out, &(PulsarBatch){.producer_name = "producer",
-											.first_sequence_id = 100,
-											.publish_time = 9,
-											.codec = codec,
-											.count = count,
-											.messages = pulsar_bytes_of(messages)});
+	for (int i = 0; i < head.batch_size; i++)
+		pulsar_message_append(body, &message);
+	if (head.batch_size == 0)
+		pulsar_append(body, message.payload);
+	head.uncompressed_size = body->len;
+	head.codec = pulsar_compress(codec, pulsar_bytes_of(body), payload);
+	pulsar_entry_begin(out, &head);
+	pulsar_append(out, pulsar_bytes_of(payload));
 	return exact_copy(out->data, out->len);
 }
 

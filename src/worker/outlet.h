@@ -1,0 +1,54 @@
+/*
+ * outlet.h
+ *	  A shipper's way into its topic: a link, the topic's description, and a writer a partition.
+ */
+#ifndef PULSAR_OUTLET_H
+#define PULSAR_OUTLET_H
+
+#include "wire/batch.h"
+#include "worker/link.h"
+#include "worker/shipment.h"
+
+/* It is closed if all but "limits" is zeroes. */
+typedef struct PulsarOutlet
+{
+	const PulsarSendLimits *limits;
+	PulsarLink *link;
+	PulsarLogTopic *topic;
+	TimestampTz described_at;
+	PulsarWriter **writers; /* each is opened when it is first needed */
+	int nwriters;
+	char producer_name[PULSAR_PRODUCER_NAME_SIZE]; /* that the writers use */
+} PulsarOutlet;
+
+/* What the writers say, taken together.  The errors are theirs, and go when they are closed. */
+typedef struct PulsarHealth
+{
+	const PulsarError *error;
+	const PulsarError *refusal;
+	PulsarGuarantee guarantee; /* the weakest that is known */
+	bool learning_guarantee;
+} PulsarHealth;
+
+/*
+ * Opens it if need be, and keeps the number of partitions fresh.  Returns what keeps the topic from
+ * being used, if anything; outlet->topic->partitions is -1 until it has first been described.
+ */
+extern const PulsarError *pulsar_outlet_describe(PulsarOutlet *outlet, PulsarPlace place,
+												 TimestampTz now);
+
+/*
+ * These two close the writers if the claim has another producer's name, so nothing may then be
+ * with them.  The first opens a writer for every partition, and says whether all are attached.
+ */
+extern bool pulsar_outlet_attach(PulsarOutlet *outlet, const PulsarClaim *claim);
+extern void pulsar_outlet_dispatch(PulsarOutlet *outlet, PulsarShipment *shipment);
+
+extern PulsarHealth pulsar_outlet_poll(PulsarOutlet *outlet);
+
+/* Has the writers forget every parcel. */
+extern void pulsar_outlet_clear(PulsarOutlet *outlet);
+
+extern void pulsar_outlet_close(PulsarOutlet *outlet);
+
+#endif
