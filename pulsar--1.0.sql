@@ -271,6 +271,12 @@ CREATE FUNCTION pulsar.flush(timeout interval = '30 s', topic text = NULL, serve
     RETURNS void AS 'MODULE_PATHNAME', 'pulsar_flush' LANGUAGE C;
 COMMENT ON FUNCTION pulsar.flush IS 'Waits until all that committed before the call is stored';
 
+CREATE PROCEDURE pulsar.send(
+    topic text, payload anycompatible, key text = NULL, properties jsonb = NULL,
+    timeout interval = '30 s', server text = NULL, INOUT message_id text = NULL)
+    AS 'MODULE_PATHNAME', 'pulsar_send' LANGUAGE C;
+COMMENT ON PROCEDURE pulsar.send IS 'Publishes a message, commits, waits until it is stored, and gives its id';
+
 CREATE FUNCTION pulsar.consume(source anyelement, max_messages bigint = 100, wait interval = '0')
     RETURNS SETOF anyelement AS 'MODULE_PATHNAME', 'pulsar_consume' LANGUAGE C;
 COMMENT ON FUNCTION pulsar.consume
