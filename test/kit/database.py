@@ -57,6 +57,9 @@ class Database(Session):
         self.sql("SELECT pulsar.create_topic(%s, partitions => %s)", topic, partitions)
         self.sql("SELECT pulsar.create_subscription(%s, %s)", topic, subscription)
 
+    def set_policies(self, scope: str, **policies: object) -> None:
+        self.sql("SELECT pulsar.set_policies(%s, %s)", scope, json.dumps(policies))
+
     def foreign_table(self, name: str, columns: str, **options: str) -> None:
         listed = ", ".join(f"{option} %s" for option in options)
         self.sql(

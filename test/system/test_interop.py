@@ -2,13 +2,13 @@
 
 import base64
 import json
-import os
 import subprocess
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pulsar
 import pytest
+
+from kit import java
 
 MOMENT = datetime(2024, 2, 29, 12, 0, 0, 123000, UTC)
 MOMENT_MS = 1_709_208_000_123
@@ -160,10 +160,8 @@ def test_keys_land_where_the_java_client_puts_them(broker, engine_db, outside, t
     keys.append("polygenelubricants")  # its hash is INT32_MIN
     theirs = f"{topic}-java"
     broker.create_topic(theirs, partitions=7)
-    java = Path(os.environ["JAVA_HOME"], "bin/java") if os.environ.get("JAVA_HOME") else "java"
-    program = Path(__file__).with_name("SendKeys.java")
     subprocess.run(
-        [java, "-XX:TieredStopAtLevel=1", "-cp", broker.classpath(), program, broker.url, theirs],
+        java.command(broker, "SendKeys", theirs),
         input="\n".join(keys).encode(),
         check=True,
         timeout=120,
