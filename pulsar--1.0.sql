@@ -2,6 +2,9 @@
 
 -- Names that begin with an underscore are internal.  docs/reference.md describes the others.
 
+-- Views and SQL-standard bodies bind their names now.  CREATE EXTENSION restores the setting.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
 --------------------------------------------------------------------------------------------------
 -- Tables
 --
@@ -22,7 +25,30 @@ CREATE TABLE pulsar._server_limits (
     max_message_size int NOT NULL
 );
 
--- Every policy.  The broker's are kept by the engine, and the others always here.
+-- With the database's OID, this tells a cluster that was set up here from one that came with a dump or a
+-- copy; see src/store/gate.c.  It is not dumped, and the homes are.
+CREATE TABLE pulsar._installation (id uuid PRIMARY KEY);
+INSERT INTO pulsar._installation VALUES (pg_catalog.gen_random_uuid());
+
+CREATE TABLE pulsar._homes (
+    server text COLLATE "C",
+    installation uuid,
+    database oid,
+    url text NOT NULL,
+    PRIMARY KEY (server, installation, database)
+);
+
+-- The scope is '' for the whole server, and the subscription '' for shipping.
+CREATE TABLE pulsar._pauses (
+    server text COLLATE "C",
+    scope text COLLATE "C",
+    subscription text COLLATE "C",
+    reason text,
+    paused_at timestamptz NOT NULL,
+    PRIMARY KEY (server, scope, subscription)
+);
+
+-- Every policy.  A cluster keeps the broker's, and has its own defaults for them.  We keep the rest.
 CREATE TABLE pulsar._policy_kinds (
     policy text COLLATE "C" PRIMARY KEY,
     default_value jsonb,
@@ -32,8 +58,17 @@ CREATE TABLE pulsar._policy_kinds (
     choices text[]
 );
 INSERT INTO pulsar._policy_kinds VALUES
-    ('retention_time',       NULL,          'broker',       'duration', '[-1,)',            NULL),
-    ('retention_size',       NULL,          'broker',       'size',     '[-1,)',            NULL),
+    ('retention_time',       '86400000',    'broker',       'duration', '[-1,4000000000000]', NULL),
+    ('retention_size',       '1073741824',  'broker',       'size',     '[-1,)',            NULL),
+    ('message_ttl',          '-1',          'broker',       'duration', '[-1,2000000000000]', NULL),
+    ('deduplication',        'true',        'broker',       'boolean',  NULL,               NULL),
+    ('backlog_quota',        '-1',          'broker',       'size',     '[-1,)',            NULL),
+    ('backlog_quota_policy', '"producer_request_hold"', 'broker', 'choice', NULL,
+                             '{producer_request_hold,producer_exception,consumer_backlog_eviction}'),
+    ('compaction_threshold', '-1',          'broker',       'size',     '[-1,)',            NULL),
+    ('delete_when_inactive', 'false',       'broker',       'boolean',  NULL,               NULL),
+    ('permissions',          '{}',          'broker',       'roles',    NULL,
+                             '{produce,consume,functions,sources,sinks,packages}'),
     ('producer_name',        '"pg"',        'producer',     'name',     NULL,               NULL),
     ('compression',          '"lz4"',       'producer',     'choice',   NULL,               '{none,lz4,zlib,zstd,snappy}'),
     ('batching',             '"ordered"',   'producer',     'choice',   NULL,               '{ordered,by_key,off}'),
@@ -176,6 +211,8 @@ CREATE TABLE pulsar._marks (
     ledger bigint,
     subscription text COLLATE "C",
     entry bigint NOT NULL,
+    skipped bigint NOT NULL DEFAULT 0,  -- messages, by a TTL or a quota
+    skipped_at timestamptz,
     PRIMARY KEY (ledger, subscription)
 ) WITH (fillfactor = 50);
 
@@ -189,6 +226,8 @@ ALTER TABLE pulsar._entries ALTER data SET STORAGE EXTERNAL;
 
 SELECT pg_catalog.pg_extension_config_dump('pulsar._default_server', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._server_limits', '');
+SELECT pg_catalog.pg_extension_config_dump('pulsar._homes', '');
+SELECT pg_catalog.pg_extension_config_dump('pulsar._pauses', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._policies', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._outbox', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._claims', '');
@@ -235,6 +274,9 @@ CREATE TRIGGER change AFTER INSERT OR UPDATE OR DELETE ON pulsar._default_server
 CREATE TRIGGER change AFTER INSERT OR UPDATE OR DELETE ON pulsar._policies
     EXECUTE FUNCTION pulsar._on_configuration_change();
 
+CREATE TRIGGER change AFTER INSERT OR UPDATE OR DELETE ON pulsar._pauses
+    EXECUTE FUNCTION pulsar._on_configuration_change();
+
 -- Whatever session_replication_role is.
 ALTER TABLE pulsar._outbox ENABLE ALWAYS TRIGGER restore, ENABLE ALWAYS TRIGGER age;
 ALTER TABLE pulsar._claims ENABLE ALWAYS TRIGGER restore, ENABLE ALWAYS TRIGGER age;
@@ -242,6 +284,7 @@ ALTER TABLE pulsar._cursors ENABLE ALWAYS TRIGGER restore;
 ALTER TABLE pulsar._entries ENABLE ALWAYS TRIGGER restore;
 ALTER TABLE pulsar._default_server ENABLE ALWAYS TRIGGER change;
 ALTER TABLE pulsar._policies ENABLE ALWAYS TRIGGER change;
+ALTER TABLE pulsar._pauses ENABLE ALWAYS TRIGGER change;
 
 --------------------------------------------------------------------------------------------------
 -- Publishing and consuming
@@ -334,16 +377,32 @@ CREATE SERVER pulsar FOREIGN DATA WRAPPER pulsar;
 COMMENT ON SERVER pulsar IS 'Stands for the default server; see pulsar.set_default_server';
 
 CREATE VIEW pulsar._servers AS
-    SELECT s.oid, s.srvname::text AS server, s.srvoptions AS options,
-           EXISTS (SELECT FROM pg_catalog.pg_options_to_table(s.srvoptions)
-                   WHERE option_name = 'url') AS is_cluster
+    SELECT s.oid, s.srvname::text AS server, s.srvowner AS owner, o.options, o.options ? 'url' AS is_cluster
     FROM pg_catalog.pg_foreign_server s
-    JOIN pg_catalog.pg_foreign_data_wrapper w ON w.oid = s.srvfdw
+    JOIN pg_catalog.pg_foreign_data_wrapper w ON w.oid = s.srvfdw,
+    LATERAL (SELECT coalesce(pg_catalog.jsonb_object_agg(option_name, option_value), '{}') AS options
+             FROM pg_catalog.pg_options_to_table(s.srvoptions)) o
     WHERE w.fdwname = 'pulsar';
 
+CREATE VIEW pulsar._here AS
+    SELECT i.id AS installation, d.oid AS database
+    FROM pulsar._installation i, pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database();
+
+-- The clusters that are quarantined, with the URLs that they had where they came from.
+CREATE VIEW pulsar._strangers AS
+    SELECT server, url FROM pulsar._homes WHERE (installation, database) NOT IN (TABLE pulsar._here);
+
+CREATE FUNCTION pulsar._note_homes() RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM pulsar._homes WHERE server NOT IN (SELECT server FROM pulsar._servers);
+    INSERT INTO pulsar._homes
+    SELECT s.server, h.installation, h.database, s.options->>'url' FROM pulsar._servers s, pulsar._here h
+    WHERE s.is_cluster
+    ON CONFLICT (server, installation, database) DO UPDATE SET url = excluded.url;
+END;
+
 CREATE FUNCTION pulsar._has_admin_url(server text) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM pulsar._servers s, pg_catalog.pg_options_to_table(s.options) o
-               WHERE s.server = _has_admin_url.server AND o.option_name = 'admin_url');
+RETURN EXISTS (SELECT FROM pulsar._servers s WHERE s.server = _has_admin_url.server AND s.options ? 'admin_url');
 
 CREATE FUNCTION pulsar._check_foreign_table(regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_check_foreign_table' LANGUAGE C STRICT;
@@ -357,7 +416,7 @@ BEGIN
     IF tg_tag LIKE '% SERVER' OR tg_tag LIKE '% USER MAPPING' THEN
         IF EXISTS (SELECT FROM pulsar._servers s
                    WHERE s.server = 'pulsar'
-                     AND (s.options IS NOT NULL
+                     AND (s.options <> '{}'
                           OR EXISTS (SELECT FROM pg_user_mapping WHERE umserver = s.oid))) THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = 'server "pulsar" cannot have options or user mappings',
@@ -372,6 +431,7 @@ BEGIN
             RAISE invalid_parameter_value USING
                 MESSAGE = 'a server of the wrapper "pulsar" can have a mapping only FOR PUBLIC';
         END IF;
+        PERFORM pulsar._note_homes();
 
     -- A dump turns this off, and gives columns their options after it has created their table.
     ELSIF current_setting('check_function_bodies')::boolean THEN
@@ -388,7 +448,7 @@ BEGIN
 END $$;
 
 CREATE EVENT TRIGGER pulsar_check_ddl ON ddl_command_end
-    WHEN TAG IN ('CREATE SERVER', 'ALTER SERVER', 'CREATE USER MAPPING', 'CREATE FOREIGN TABLE',
+    WHEN TAG IN ('CREATE SERVER', 'ALTER SERVER', 'DROP SERVER', 'CREATE USER MAPPING', 'CREATE FOREIGN TABLE',
                  'ALTER FOREIGN TABLE', 'CREATE TRIGGER')
     EXECUTE FUNCTION pulsar._check_ddl();
 
@@ -396,10 +456,12 @@ CREATE EVENT TRIGGER pulsar_check_ddl ON ddl_command_end
 -- Helpers of the admin functions; see src/api/admin.c
 --------------------------------------------------------------------------------------------------
 
+-- "alias" is the server as the caller named it, which decides what a bare topic name means.
 CREATE TYPE pulsar._target AS (
-    server text, embedded boolean, auto_create_topics boolean, topic text, namespace text);
+    server text, embedded boolean, auto_create_topics boolean, topic text, namespace text, alias text);
 
-CREATE FUNCTION pulsar._resolve(server text, topic text = NULL) RETURNS pulsar._target
+-- With no topic, the namespace is that of bare names.  A change has the worker look round at commit.
+CREATE FUNCTION pulsar._resolve(server text, topic text = NULL, changing boolean = true) RETURNS pulsar._target
     AS 'MODULE_PATHNAME', 'pulsar_sql_resolve' LANGUAGE C;
 CREATE FUNCTION pulsar._scopes(server text, topics text, subscription text = NULL, expand boolean = false)
     RETURNS text[] AS 'MODULE_PATHNAME', 'pulsar_sql_scopes' LANGUAGE C;
@@ -413,15 +475,24 @@ CREATE FUNCTION pulsar._milliseconds(name text, value text) RETURNS bigint
     AS 'MODULE_PATHNAME', 'pulsar_sql_milliseconds' LANGUAGE C STRICT IMMUTABLE;
 CREATE FUNCTION pulsar._bytes(name text, value text) RETURNS bigint
     AS 'MODULE_PATHNAME', 'pulsar_sql_bytes' LANGUAGE C STRICT IMMUTABLE;
-CREATE FUNCTION pulsar._count_backlog(server text, topic text, subscription text, at_most int)
-    RETURNS int AS 'MODULE_PATHNAME', 'pulsar_sql_count_backlog' LANGUAGE C STRICT;
+CREATE FUNCTION pulsar._count_backlog(server text, topic text, subscription text, at_most int,
+                                      OUT messages int, OUT entries int)
+    AS 'MODULE_PATHNAME', 'pulsar_sql_count_backlog' LANGUAGE C STRICT;
 CREATE FUNCTION pulsar._write_buffer() RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_write_buffer' LANGUAGE C;
-CREATE FUNCTION pulsar._wake_worker() RETURNS void
-    AS 'MODULE_PATHNAME', 'pulsar_sql_wake_worker' LANGUAGE C;
-CREATE FUNCTION pulsar._revise() RETURNS void
-    AS 'MODULE_PATHNAME', 'pulsar_sql_revise' LANGUAGE C;
+CREATE FUNCTION pulsar._last_message_id(server text, topic text, partition int) RETURNS text
+    AS 'MODULE_PATHNAME', 'pulsar_sql_last_message_id' LANGUAGE C STRICT;
+CREATE FUNCTION pulsar._catch_up(server text, topics text) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_sql_catch_up' LANGUAGE C STRICT;
+CREATE FUNCTION pulsar._fence_shipping(server text, topic text, forget boolean = false) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_sql_fence_shipping' LANGUAGE C STRICT;
+CREATE FUNCTION pulsar._fence_trimming(topic text) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_sql_fence_trimming' LANGUAGE C STRICT;
+CREATE FUNCTION pulsar._retire(server text, topic text, subscription text) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_sql_retire' LANGUAGE C STRICT;
 
+CREATE FUNCTION pulsar._url_encode(text) RETURNS text
+    AS 'MODULE_PATHNAME', 'pulsar_sql_url_encode' LANGUAGE C STRICT IMMUTABLE;
 CREATE FUNCTION pulsar._cluster_check(server text) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_cluster_check' LANGUAGE C STRICT;
 CREATE FUNCTION pulsar._cluster_create_topic(server text, topic text, partitions int)
@@ -429,7 +500,7 @@ CREATE FUNCTION pulsar._cluster_create_topic(server text, topic text, partitions
 CREATE FUNCTION pulsar._cluster_subscribe(server text, topic text, subscription text, latest boolean)
     RETURNS boolean AS 'MODULE_PATHNAME', 'pulsar_sql_cluster_subscribe' LANGUAGE C STRICT;
 
--- A status outside 2xx and "tolerated" raises: could not <action> "<name>".
+-- The path is encoded.  A status outside 2xx and "tolerated" raises: could not <action> "<name>".
 CREATE FUNCTION pulsar._cluster_request(
     server text, action text, name text, method text, path text, body text = NULL,
     tolerated int[] = '{}', OUT status int, OUT answer jsonb)
@@ -458,6 +529,74 @@ BEGIN
         RAISE duplicate_object USING MESSAGE = format('%s "%s" already exists', kind, name);
     END IF;
     RETURN created;
+END $$;
+
+-- The result of one that drops something.
+CREATE FUNCTION pulsar._dropped(dropped boolean, if_exists boolean, kind text, name text)
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT dropped AND if_exists IS NOT TRUE THEN
+        PERFORM pulsar._missing(kind, name);
+    END IF;
+    RETURN dropped;
+END $$;
+
+-- For a function that must see what the worker, or a holder that it waits for, has just committed.
+CREATE FUNCTION pulsar._require_read_committed(name text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
+        RAISE feature_not_supported USING MESSAGE = format('pulsar.%s() needs isolation level READ COMMITTED', name);
+    END IF;
+END $$;
+
+CREATE FUNCTION pulsar._namespace_of(topic text) RETURNS text
+LANGUAGE sql IMMUTABLE STRICT
+RETURN pg_catalog.split_part(topic, '/', 3) || '/' || pg_catalog.split_part(topic, '/', 4);
+
+CREATE FUNCTION pulsar._kind_of(scope text) RETURNS text LANGUAGE sql IMMUTABLE STRICT
+RETURN CASE WHEN scope LIKE '%://%' THEN 'topic' WHEN scope LIKE '%/%' THEN 'namespace' ELSE 'tenant' END;
+
+-- The REST path of a topic, namespace or tenant.
+CREATE FUNCTION pulsar._path_of(scope text) RETURNS text LANGUAGE sql IMMUTABLE STRICT
+RETURN pulsar._url_encode(CASE WHEN scope LIKE '%://%' THEN pg_catalog.replace(scope, '://', '/')
+                               ELSE pulsar._kind_of(scope) || 's/' || scope END);
+
+-- A cluster's answer about "scope", which must be of this JSON type, or with "optional" may be empty.
+CREATE FUNCTION pulsar._ask(server text, scope text, path text, type text, optional boolean = false) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    action text := 'ask about ' || coalesce(pulsar._kind_of(scope), 'server');
+    reply record := pulsar._cluster_request(server, action, coalesce(scope, server), 'GET', path,
+                                            tolerated => CASE WHEN scope IS NULL THEN '{}' ELSE '{404}' END::int[]);
+BEGIN
+    IF reply.status = 404 THEN
+        PERFORM pulsar._missing(pulsar._kind_of(scope), scope);
+    ELSIF jsonb_typeof(reply.answer) = type OR (optional AND coalesce(reply.answer, 'null') = 'null') THEN
+        RETURN nullif(reply.answer, 'null');
+    END IF;
+    RAISE protocol_violation USING
+        MESSAGE = format('could not %s "%s"', action, coalesce(scope, server)),
+        DETAIL = format('The answer is not a JSON %s.', type);
+END $$;
+
+-- False if it was missing.  A broker refuses while it has clients, and ours take a moment to leave.
+CREATE FUNCTION pulsar._cluster_delete(server text, kind text, name text, path text, force boolean) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    deadline timestamptz := clock_timestamp() + '3 s';
+    status int;
+    reason text;
+BEGIN
+    LOOP
+        status := (pulsar._cluster_request(server, 'drop ' || kind, name, 'DELETE', path || '?force=' || force, NULL,
+                                           CASE WHEN clock_timestamp() < deadline THEN '{404,412}' ELSE '{404}' END::int[])).status;
+        EXIT WHEN status <> 412;
+        PERFORM pg_sleep(0.05);
+    END LOOP;
+    RETURN status <> 404;
+EXCEPTION WHEN invalid_parameter_value THEN
+    GET STACKED DIAGNOSTICS reason = PG_EXCEPTION_DETAIL;
+    RAISE object_in_use USING MESSAGE = SQLERRM, DETAIL = reason, HINT = 'With force => true, its clients are disconnected.';
 END $$;
 
 CREATE FUNCTION pulsar._boolean(name text, value text) RETURNS boolean
@@ -513,7 +652,7 @@ BEGIN
                 ORDER BY 1, 2
     LOOP
         BEGIN
-            backlog := pulsar._count_backlog(server, item.topic, item.subscription, enough);
+            backlog := (pulsar._count_backlog(server, item.topic, item.subscription, enough)).messages;
         EXCEPTION WHEN undefined_object THEN
             CONTINUE;  -- another tool has dropped it
         END;
@@ -594,8 +733,7 @@ BEGIN
     END IF;
 
     -- Options that are not mentioned stay, and a JSON null removes one.
-    SELECT coalesce(jsonb_object_agg(o.option_name, o.option_value), '{}') INTO kept
-    FROM pulsar._servers s, pg_options_to_table(s.options) o WHERE s.server = connect.server;
+    SELECT s.options INTO kept FROM pulsar._servers s WHERE s.server = connect.server;
     SELECT string_agg(CASE WHEN value IS NULL THEN format('DROP %I', key)
                            WHEN kept ? key THEN format('SET %I %L', key, value)
                            ELSE format('ADD %I %L', key, value) END, ', ') INTO changes
@@ -610,28 +748,62 @@ BEGIN
         EXECUTE format('ALTER SERVER %I OPTIONS (%s)', server, changes);
     END IF;
 
-    PERFORM pulsar._cluster_check(server);
+    IF EXISTS (SELECT FROM pulsar._strangers s WHERE s.server = connect.server) THEN
+        RAISE WARNING USING MESSAGE = format('server "%s" is quarantined, so it was not checked', server),
+                            HINT = 'See pulsar.adopt().';
+    ELSE
+        PERFORM pulsar._cluster_check(server);
+    END IF;
     IF make_default THEN
         PERFORM pulsar.set_default_server(server);
     END IF;
-    PERFORM pulsar._wake_worker();
 END $$;
 COMMENT ON FUNCTION pulsar.connect
     IS 'Makes or updates the server of a cluster, checks that it answers, and makes it the default';
+
+-- Each host:port of a broker URL.
+CREATE FUNCTION pulsar._hosts_of(url text) RETURNS text[] LANGUAGE sql IMMUTABLE STRICT
+RETURN ARRAY(SELECT host || CASE WHEN host ~ ':[0-9]+$' THEN '' WHEN url ~* '^[a-z]*[+]ssl' THEN ':6651' ELSE ':6650' END
+             FROM pg_catalog.regexp_split_to_table(pg_catalog.lower(pg_catalog.split_part(url, '/', 3)), ' *, *') host);
+
+CREATE FUNCTION pulsar.adopt(mode text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    copy boolean := pulsar._choose('mode', mode, '{successor,copy}') = 'copy';
+    servers text[] := ARRAY(SELECT DISTINCT server FROM pulsar._strangers);
+    unchanged text;
+BEGIN
+    PERFORM pulsar._resolve('embedded');
+    IF copy THEN
+        PERFORM pulsar._require_read_committed('adopt');
+        SELECT s.server INTO unchanged FROM pulsar._servers s
+        WHERE s.server = ANY (servers)
+          AND pulsar._hosts_of(s.options->>'url') && ARRAY(SELECT unnest(pulsar._hosts_of(url)) FROM pulsar._strangers);
+        IF FOUND THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('server "%s" still has the URL of the database that this is a copy of', unchanged),
+                HINT = 'Point it at another cluster with pulsar.connect(), or drop it.';
+        END IF;
+        PERFORM pulsar._discard(server, topic)
+        FROM (SELECT DISTINCT server, topic FROM pulsar._outbox WHERE server = ANY (servers)) unsent;
+        PERFORM pulsar._retire(server, topic, subscription)
+        FROM (SELECT DISTINCT server, topic, subscription FROM pulsar._cursors WHERE server = ANY (servers)) consumed;
+        DELETE FROM pulsar._cursors WHERE server = ANY (servers);
+    END IF;
+    DELETE FROM pulsar._homes WHERE server = ANY (servers);
+    PERFORM pulsar._note_homes();
+END $$;
+COMMENT ON FUNCTION pulsar.adopt IS 'Lets a restored or copied database reach its clusters';
 
 --------------------------------------------------------------------------------------------------
 -- The embedded engine's catalog
 --------------------------------------------------------------------------------------------------
 
-CREATE FUNCTION pulsar._namespace_of(topic text) RETURNS text
-LANGUAGE sql IMMUTABLE STRICT
-RETURN pg_catalog.split_part(topic, '/', 3) || '/' || pg_catalog.split_part(topic, '/', 4);
-
 -- False if it exists already.
 CREATE FUNCTION pulsar._embedded_create_topic(name text, partitions int) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pulsar._namespaces WHERE namespace = pulsar._namespace_of(name)) THEN
+    PERFORM FROM pulsar._namespaces WHERE namespace = pulsar._namespace_of(name) FOR KEY SHARE;
+    IF NOT FOUND THEN
         PERFORM pulsar._missing('namespace', pulsar._namespace_of(name));
     END IF;
     INSERT INTO pulsar._topics VALUES (name, partitions) ON CONFLICT DO NOTHING;
@@ -665,12 +837,14 @@ BEGIN
     IF target.auto_create_topics THEN
         PERFORM pulsar._embedded_auto_create(target.topic);
     END IF;
-    IF NOT EXISTS (SELECT FROM pulsar._topics WHERE topic = target.topic) THEN
+    PERFORM FROM pulsar._topics WHERE topic = target.topic FOR KEY SHARE;
+    IF NOT FOUND THEN
         RAISE undefined_object USING
             MESSAGE = format('topic "%s" does not exist', target.topic),
             DETAIL = 'Its namespace is missing, or it cannot be created automatically.';
     END IF;
 
+    PERFORM pulsar._fence_trimming(target.topic);
     INSERT INTO pulsar._marks
     SELECT l.ledger, name,
            coalesce((SELECT max(e.entry) + 1 FROM pulsar._entries e WHERE latest AND e.ledger = l.ledger),
@@ -680,24 +854,75 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- The retention in force on a topic or namespace, in milliseconds and bytes; -1 is no limit.
-CREATE FUNCTION pulsar._embedded_retention(scope text, OUT retention_time bigint, OUT retention_size bigint)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- Where each partition stands, in the running totals of src/log/ledger.h.
+CREATE VIEW pulsar._ledger_ends AS
+SELECT l.topic, l.partition, l.ledger, coalesce(last.entry + 1, l.first_entry) AS entry,
+       coalesce(last.bytes_before + last.bytes, 0) AS bytes,
+       coalesce(last.bytes_before + last.bytes - first.bytes_before, 0) AS stored_bytes
+FROM pulsar._ledgers l
+LEFT JOIN pulsar._entries first ON (first.ledger, first.entry) = (l.ledger, l.first_entry)
+LEFT JOIN LATERAL (SELECT * FROM pulsar._entries e WHERE e.ledger = l.ledger AND e.entry >= l.first_entry
+                   ORDER BY e.entry DESC LIMIT 1) last ON true;
+
+CREATE FUNCTION pulsar._embedded_backlog(topic text, subscription text) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'pulsar_embedded_backlog' LANGUAGE C STRICT;
+
+-- Shared memory: a row of kind 'worker', and one for each topic and subscription in use.
+CREATE FUNCTION pulsar._activity() RETURNS TABLE (
+    kind text, server text, topic text, subscription text, state text, exactly_once boolean,
+    backlog bigint, leased bigint, total_messages bigint, last_progress_at timestamptz,
+    last_error text, last_error_at timestamptz, warning text, stalled_since timestamptz,
+    oldest_at timestamptz, attached boolean, keyed_consumers boolean)
+    AS 'MODULE_PATHNAME', 'pulsar_activity' LANGUAGE C;
+
+-- In Pulsar's shape, in which a backlog counts entries.
+CREATE FUNCTION pulsar._embedded_stats(name text, partitions int) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT p.value['time'], p.value['size'] INTO retention_time, retention_size
-    FROM pulsar._policies p
-    WHERE p.server = 'embedded' AND p.policy = 'retention'
-      AND p.scope IN (_embedded_retention.scope, pulsar._namespace_of(_embedded_retention.scope))
-    ORDER BY p.scope = _embedded_retention.scope DESC LIMIT 1;
-    IF NOT FOUND THEN
-        retention_time := pulsar._milliseconds('retention_time', '1 day');
-        retention_size := pulsar._bytes('retention_size', '1 GB');
-    END IF;
+    RETURN (
+        WITH activity AS (SELECT * FROM pulsar._activity() WHERE server = 'embedded' AND topic = name),
+        ends AS (SELECT * FROM pulsar._ledger_ends WHERE topic = name),
+        marks AS (
+            SELECT m.subscription, m.ledger, m.skipped, l.entry - m.entry AS entries,
+                   coalesce(l.bytes - e.bytes_before, 0) AS bytes
+            FROM ends l JOIN pulsar._marks m USING (ledger)
+            LEFT JOIN pulsar._entries e ON (e.ledger, e.entry) = (m.ledger, m.entry)),
+        subscriptions AS (
+            SELECT subscription, jsonb_build_object(
+                'type', initcap(pulsar._type_of('embedded', name, subscription, NULL)), 'durable', true,
+                'msgBacklog', sum(entries), 'backlogSize', sum(bytes), 'totalMsgExpired', sum(skipped),
+                'msgOutCounter', coalesce(max(a.total_messages), 0), 'unackedMessages', coalesce(max(a.leased), 0),
+                'consumers', CASE WHEN bool_or(a.attached) THEN '[{"consumerName": "pg"}]' ELSE '[]' END::jsonb) AS stats
+            FROM marks LEFT JOIN activity a USING (subscription) GROUP BY subscription)
+        SELECT jsonb_build_object(
+            'msgInCounter', coalesce((SELECT total_messages FROM activity WHERE kind = 'publish'), 0),
+            'msgOutCounter', (SELECT coalesce(sum(total_messages), 0) FROM activity WHERE kind = 'subscription'),
+            'storageSize', (SELECT sum(stored_bytes) FROM ends),
+            'backlogSize', (SELECT coalesce(sum(bytes), 0) FROM (SELECT max(bytes) AS bytes FROM marks GROUP BY ledger) m),
+            'deduplicationStatus', 'Enabled', 'publishers', '[]'::jsonb,
+            'subscriptions', (SELECT coalesce(jsonb_object_agg(subscription, stats), '{}') FROM subscriptions)))
+        || CASE WHEN partitions > 0 THEN jsonb_build_object('metadata', jsonb_build_object('partitions', partitions))
+                ELSE '{}' END;
 END $$;
 
 --------------------------------------------------------------------------------------------------
 -- Policies
 --------------------------------------------------------------------------------------------------
+
+-- Each role's actions in order; none for a role that is to lose them.
+CREATE FUNCTION pulsar._parse_permissions(value jsonb, actions text[]) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parsed jsonb := '{}';
+    role text;
+    listed jsonb;
+BEGIN
+    FOR role, listed IN SELECT * FROM jsonb_each(value) LOOP
+        PERFORM pulsar._check_name('role', role);
+        parsed := parsed || jsonb_build_object(role, ARRAY(
+            SELECT DISTINCT pulsar._choose('action', action #>> '{}', actions)
+            FROM jsonb_path_query(listed, 'lax $[*] ? (@ != null)') action ORDER BY 1));
+    END LOOP;
+    RETURN parsed;
+END $$;
 
 -- A policy's value as it is stored: a number of milliseconds or bytes, a choice in lower case, a full name.
 CREATE FUNCTION pulsar._parse_policy(target pulsar._target, kind pulsar._policy_kinds, value text)
@@ -713,7 +938,9 @@ BEGIN
     ELSIF kind.type = 'boolean' OR (kind.type = 'topic' AND lower(value) IN ('true', 'false')) THEN
         RETURN to_jsonb(pulsar._boolean(kind.policy, value));
     ELSIF kind.type = 'topic' THEN
-        RETURN to_jsonb((pulsar._resolve(target.server, value)).topic);
+        RETURN to_jsonb((pulsar._resolve(target.alias, value)).topic);
+    ELSIF kind.type = 'roles' THEN
+        RETURN pulsar._parse_permissions(value::jsonb, kind.choices);
     ELSIF kind.type = 'name' THEN
         IF value !~ '^[!-~]{1,100}$' OR value LIKE 'pulsar.%' THEN
             RAISE invalid_parameter_value USING
@@ -732,8 +959,20 @@ BEGIN
             DETAIL = format('It must be from %s to %s%s%s.', lower(kind.bounds), upper(kind.bounds) - 1, unit,
                             CASE WHEN kind.type = 'limit' THEN ', or -1 for no limit' END);
     END IF;
-    RETURN to_jsonb(number);
+
+    -- To Pulsar, these are off at 0.
+    RETURN to_jsonb(CASE WHEN number = 0 AND kind.policy IN ('message_ttl', 'compaction_threshold') THEN -1 ELSE number END);
 END $$;
+
+-- The reverse, in the largest unit that is exact.
+CREATE FUNCTION pulsar._show_policy(type text, value jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN coalesce(
+    (SELECT pg_catalog.to_jsonb(value::bigint / factor || ' ' || unit)
+     FROM (VALUES ('duration', 'ms', 1), ('duration', 's', 1000), ('duration', 'min', 60000), ('duration', 'h', 3600000),
+                  ('duration', 'd', 86400000), ('size', 'B', 1), ('size', 'kB', 1 << 10), ('size', 'MB', 1 << 20),
+                  ('size', 'GB', 1 << 30), ('size', 'TB', 1::bigint << 40)) units (measure, unit, factor)
+     WHERE CASE WHEN measure = type AND value > '0' THEN value::bigint % factor = 0 END
+     ORDER BY factor DESC LIMIT 1), value);
 
 -- Checks the policies of a subscription, or else of a topic or namespace.
 CREATE FUNCTION pulsar._parse_policies(target pulsar._target, policies jsonb, of_subscription boolean)
@@ -744,14 +983,28 @@ DECLARE
     name text;
     value text;
 BEGIN
-    FOR name, value IN SELECT * FROM jsonb_each_text(pulsar._flat_object('policies', policies)) LOOP
+    PERFORM pulsar._flat_object('policies', CASE WHEN policies @? '$.permissions' THEN policies - 'permissions' ELSE policies END);
+    FOR name, value IN SELECT * FROM jsonb_each_text(policies) LOOP
         name := pulsar._choose('policy', name, ARRAY(SELECT policy FROM pulsar._policy_kinds ORDER BY 1));
         SELECT * INTO kind FROM pulsar._policy_kinds WHERE policy = name;
         IF of_subscription AND kind.owner <> 'subscription' THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('"%s" is a policy of topics and namespaces, not of subscriptions', name);
+        ELSIF kind.type = 'roles' AND value IS NOT NULL AND jsonb_typeof(policies->name) IS DISTINCT FROM 'object' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = 'invalid value for "permissions"', HINT = 'Write it like {"role": ["produce", "consume"]}.';
         END IF;
         parsed := parsed || jsonb_build_object(name, pulsar._parse_policy(target, kind, value));
+
+        IF target.embedded AND name IN ('deduplication', 'compaction_threshold', 'delete_when_inactive', 'permissions')
+           AND parsed->name NOT IN ('null', kind.default_value) THEN
+            RAISE feature_not_supported USING
+                MESSAGE = format('the embedded engine cannot change the policy "%s"', name),
+                HINT = CASE name WHEN 'deduplication' THEN 'It always stores a message exactly once.'
+                                 WHEN 'compaction_threshold' THEN 'It does not compact. Limit a topic with retention_size.'
+                                 WHEN 'delete_when_inactive' THEN 'It keeps a topic until pulsar.drop_topic().'
+                                 ELSE 'Its users are this database''s roles.' END;
+        END IF;
     END LOOP;
     IF ((parsed->>'retention_time')::bigint = 0) <> ((parsed->>'retention_size')::bigint = 0) THEN
         RAISE invalid_parameter_value USING
@@ -761,92 +1014,157 @@ BEGIN
     RETURN parsed;
 END $$;
 
--- The REST path of a topic or namespace.
-CREATE FUNCTION pulsar._scope_path(scope text) RETURNS text
-LANGUAGE sql IMMUTABLE STRICT
-RETURN CASE WHEN scope LIKE '%://%' THEN pg_catalog.replace(scope, '://', '/')
-            ELSE 'namespaces/' || scope END;
+-- How a cluster's REST interface has the broker's policies, some in pairs.  A topic's path may differ.
+CREATE VIEW pulsar._policy_routes (name, topic_name, type, policies) AS VALUES
+    ('retention',             'retention',             'object',  '{retention_time,retention_size}'::text[]),
+    ('messageTTL',            'messageTTL',            'number',  '{message_ttl}'),
+    ('deduplication',         'deduplicationEnabled',  'boolean', '{deduplication}'),
+    ('backlogQuota',          'backlogQuota',          'object',  '{backlog_quota,backlog_quota_policy}'),
+    ('compactionThreshold',   'compactionThreshold',   'number',  '{compaction_threshold}'),
+    ('inactiveTopicPolicies', 'inactiveTopicPolicies', 'object',  '{delete_when_inactive}'),
+    ('permissions',           'permissions',           'object',  '{permissions}');
 
--- The retention in force, in milliseconds and bytes.
-CREATE FUNCTION pulsar._retention(target pulsar._target, scope text,
-                                  OUT retention_time bigint, OUT retention_size bigint)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar._policy_path(scope text, route pulsar._policy_routes) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN pulsar._path_of(scope) || '/' || CASE WHEN scope LIKE '%://%' THEN (route).topic_name ELSE (route).name END;
+
+-- Those of a route that are set on the scope itself; or, with "applied", in force on a topic.
+CREATE FUNCTION pulsar._cluster_policies(server text, scope text, route pulsar._policy_routes, applied boolean = false)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    answer jsonb;
-    level text;
+    answer jsonb := pulsar._ask(server, scope,
+                                pulsar._policy_path(scope, route) || CASE route.name WHEN 'backlogQuota' THEN 'Map' ELSE '' END
+                                || CASE WHEN applied THEN '?applied=true' ELSE '' END, route.type, optional => true);
 BEGIN
-    IF target.embedded THEN
-        SELECT * INTO retention_time, retention_size FROM pulsar._embedded_retention(scope);
-        RETURN;
-    END IF;
-    FOREACH level IN ARRAY array_remove(ARRAY[scope, target.namespace], NULL) LOOP
-        answer := (pulsar._cluster_request(target.server, 'read the policies of', level, 'GET',
-                                           pulsar._scope_path(level) || '/retention')).answer;
-        EXIT WHEN jsonb_typeof(answer) = 'object';
-    END LOOP;
-    retention_time := greatest(coalesce((answer->>'retentionTimeInMinutes')::bigint, 0) * 60000, -1);
-    retention_size := greatest(coalesce((answer->>'retentionSizeInMB')::bigint, 0) << 20, -1);
+    RETURN jsonb_strip_nulls(CASE WHEN answer IS NULL OR answer = '{}' THEN '{}' ELSE CASE route.name
+        WHEN 'retention' THEN jsonb_build_object(
+            'retention_time', greatest((answer->>'retentionTimeInMinutes')::bigint * 60000, -1),
+            'retention_size', greatest((answer->>'retentionSizeInMB')::bigint << 20, -1))
+        WHEN 'backlogQuota' THEN jsonb_build_object(
+            'backlog_quota', (answer#>>'{destination_storage,limitSize}')::bigint,
+            'backlog_quota_policy', answer#>'{destination_storage,policy}')
+        WHEN 'messageTTL' THEN jsonb_build_object('message_ttl', coalesce(nullif(answer::bigint, 0) * 1000, -1))
+        WHEN 'compactionThreshold' THEN jsonb_build_object('compaction_threshold', coalesce(nullif(answer::bigint, 0), -1))
+        WHEN 'inactiveTopicPolicies' THEN jsonb_build_object('delete_when_inactive', answer->'deleteWhileInactive')
+        WHEN 'permissions' THEN jsonb_build_object('permissions', (
+            SELECT jsonb_object_agg(key, ARRAY(SELECT jsonb_array_elements_text(value) ORDER BY 1)) FROM jsonb_each(answer)))
+        ELSE jsonb_build_object(route.policies[1], answer) END END);
 END $$;
 
--- With NULLs, the scope inherits again.  A cluster counts in minutes and megabytes, so we round up.
-CREATE FUNCTION pulsar._store_retention(target pulsar._target, scope text, milliseconds bigint, bytes bigint)
+-- With no values, the scope inherits again.  A cluster counts in seconds, minutes and megabytes, so we round up.
+CREATE FUNCTION pulsar._set_cluster_policies(server text, scope text, route pulsar._policy_routes, given jsonb)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    path text := pulsar._policy_path(scope, route);
+    value jsonb := given->route.policies[1];
+    body jsonb := value;
+    role text;
+BEGIN
+    IF route.name = 'permissions' THEN
+        FOR role, body IN SELECT key, CASE WHEN given = '{}' THEN '[]' ELSE roles.value END
+                          FROM jsonb_each(coalesce(value, pulsar._cluster_policies(server, scope, route)->'permissions')) roles
+        LOOP
+            PERFORM pulsar._cluster_request(server, 'set the policies of', scope, CASE body WHEN '[]' THEN 'DELETE' ELSE 'POST' END,
+                                            path || '/' || pulsar._url_encode(role), body::text,
+                                            CASE body WHEN '[]' THEN '{412}' ELSE '{}' END::int[]);
+        END LOOP;
+        RETURN;
+    END IF;
+
+    CASE WHEN given = '{}' THEN
+        body := NULL;
+    WHEN route.name = 'retention' THEN
+        body := jsonb_build_object(
+            'retentionTimeInMinutes', CASE value WHEN '-1' THEN -1 ELSE (value::bigint + 59999) / 60000 END,
+            'retentionSizeInMB', CASE given->'retention_size' WHEN '-1' THEN -1
+                                      ELSE ((given->'retention_size')::bigint + 1048575) >> 20 END);
+    WHEN route.name = 'backlogQuota' THEN
+        body := jsonb_build_object('limitSize', value, 'limitTime', -1, 'policy', given->'backlog_quota_policy');
+    WHEN route.name = 'messageTTL' THEN
+        body := to_jsonb((value::bigint + 999) / 1000);
+        path := path || '?messageTTL=' || body::text;  -- where a topic takes it
+    WHEN route.name = 'compactionThreshold' THEN
+        body := greatest(value, '0');
+    WHEN route.name = 'inactiveTopicPolicies' THEN
+        body := jsonb_build_object('inactiveTopicDeleteMode', 'delete_when_no_subscriptions',
+                                   'maxInactiveDurationSeconds', 60, 'deleteWhileInactive', value);
+    ELSE
+    END CASE;
+    PERFORM pulsar._cluster_request(server, 'set the policies of', scope,
+                                    CASE WHEN body IS NULL THEN 'DELETE' ELSE 'POST' END, path, body::text);
+END $$;
+
+-- Those that we keep for exactly this scope.
+CREATE FUNCTION pulsar._stored_policies(server text, scope text, subscription text = '') RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN (SELECT coalesce(pg_catalog.jsonb_object_agg(p.policy, p.value), '{}') FROM pulsar._policies p
+        WHERE (p.server, p.scope, p.subscription) = ($1, $2, $3));
+
+-- The broker's policies of a route that are in force on a topic or namespace.  A cluster does not say what
+-- a namespace inherits from its brokers.
+CREATE FUNCTION pulsar._policies_in_force(target pulsar._target, scope text, route pulsar._policy_routes)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT target.embedded THEN
+        RETURN pulsar._cluster_policies(target.server, scope, route, applied => scope LIKE '%://%');
+    END IF;
+    RETURN (SELECT jsonb_object_agg(policy, coalesce(pulsar._stored_policies(target.server, scope)->policy,
+                                                     pulsar._stored_policies(target.server, pulsar._namespace_of(scope))->policy,
+                                                     default_value))
+            FROM pulsar._policy_kinds WHERE policy = ANY (route.policies));
+END $$;
+
+-- A JSON null removes one.
+CREATE FUNCTION pulsar._store_policies(server text, scope text, subscription text, parsed jsonb) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM pulsar._policies p WHERE (p.server, p.scope, p.subscription) = ($1, $2, $3) AND parsed->p.policy = 'null';
+    INSERT INTO pulsar._policies SELECT $1, $2, $3, key, value FROM pg_catalog.jsonb_each(parsed) WHERE value <> 'null'
+    ON CONFLICT ON CONSTRAINT _policies_pkey DO UPDATE SET value = excluded.value;
+END;
+
+-- With no values, the scope inherits again.
+CREATE FUNCTION pulsar._set_route(target pulsar._target, scope text, route pulsar._policy_routes, given jsonb)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF target.embedded THEN
-        DELETE FROM pulsar._policies p
-        WHERE p.server = target.server AND p.scope = _store_retention.scope AND p.policy = 'retention';
-        INSERT INTO pulsar._policies
-        SELECT target.server, scope, '', 'retention', jsonb_build_object('time', milliseconds, 'size', bytes)
-        WHERE milliseconds IS NOT NULL;
-        PERFORM pulsar._wake_worker();
-        RETURN;
+        PERFORM pulsar._store_policies(target.server, scope, '', jsonb_object_agg(policy, given->policy))
+        FROM unnest(route.policies) policy;
+    ELSE
+        PERFORM pulsar._set_cluster_policies(target.server, scope, route, given);
     END IF;
-    PERFORM pulsar._cluster_request(
-        target.server, 'set the policies of', scope,
-        CASE WHEN milliseconds IS NULL THEN 'DELETE' ELSE 'POST' END,
-        pulsar._scope_path(scope) || '/retention',
-        jsonb_build_object(
-            'retentionTimeInMinutes', CASE WHEN milliseconds < 0 THEN -1 ELSE (milliseconds + 59999) / 60000 END,
-            'retentionSizeInMB', CASE WHEN bytes < 0 THEN -1 ELSE (bytes + 1048575) >> 20 END)::text);
 END $$;
 
--- Pulsar sets and inherits the two limits as a pair, in which a lone 0 is not allowed.
-CREATE FUNCTION pulsar._apply_retention(target pulsar._target, scope text, parsed jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- Pulsar sets and inherits a pair as one, and allows no lone 0 in a retention.
+CREATE FUNCTION pulsar._apply_route(target pulsar._target, scope text, route pulsar._policy_routes, parsed jsonb)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    milliseconds bigint := parsed->>'retention_time';
-    bytes bigint := parsed->>'retention_size';
-    former record;
+    mentioned jsonb := (SELECT jsonb_object_agg(key, value) FROM jsonb_each(parsed) WHERE key = ANY (route.policies));
+    given jsonb := jsonb_strip_nulls(mentioned);
 BEGIN
-    IF 'null' IN (parsed->'retention_time', parsed->'retention_size') THEN
-        PERFORM pulsar._store_retention(target, scope, NULL, NULL);
+    IF given <> mentioned THEN
+        PERFORM pulsar._set_route(target, scope, route, '{}');
     END IF;
-    IF milliseconds = 0 OR bytes = 0 THEN
-        PERFORM pulsar._store_retention(target, scope, 0, 0);
-    ELSIF milliseconds IS NOT NULL OR bytes IS NOT NULL THEN
-        former := pulsar._retention(target, scope);
-        PERFORM pulsar._store_retention(target, scope,
-                                        coalesce(milliseconds, nullif(former.retention_time, 0), -1),
-                                        coalesce(bytes, nullif(former.retention_size, 0), -1));
+    IF given = '{}' THEN
+        RETURN;
+    ELSIF route.name = 'retention' AND given @? '$.* ? (@ == 0)' THEN
+        given := '{"retention_time": 0, "retention_size": 0}';
+    ELSIF NOT given ?& route.policies THEN
+        SELECT jsonb_object_agg(policy, coalesce(given->policy, nullif(former->policy, '0'),
+                                                 CASE type WHEN 'choice' THEN default_value ELSE '-1' END))
+        INTO given FROM pulsar._policy_kinds, pulsar._policies_in_force(target, scope, route) former
+        WHERE policy = ANY (route.policies);
     END IF;
+    PERFORM pulsar._set_route(target, scope, route, given);
 END $$;
 
 CREATE FUNCTION pulsar._apply_policies(target pulsar._target, scope text, subscription text, parsed jsonb)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pulsar._apply_retention(target, scope, parsed);
+    PERFORM pulsar._apply_route(target, scope, route, parsed) FROM pulsar._policy_routes route WHERE parsed ?| policies;
     parsed := parsed - ARRAY(SELECT policy FROM pulsar._policy_kinds WHERE owner = 'broker');
-    IF parsed = '{}' THEN
-        RETURN;
+    IF parsed <> '{}' THEN
+        PERFORM pulsar._store_policies(target.server, scope, subscription, parsed);
     END IF;
-
-    DELETE FROM pulsar._policies p
-    WHERE (p.server, p.scope, p.subscription) = (target.server, _apply_policies.scope, _apply_policies.subscription)
-      AND parsed->p.policy = 'null';
-    INSERT INTO pulsar._policies
-    SELECT target.server, scope, subscription, key, value FROM jsonb_each(jsonb_strip_nulls(parsed))
-    ON CONFLICT ON CONSTRAINT _policies_pkey DO UPDATE SET value = excluded.value;
-    PERFORM pulsar._revise();
 
     -- Without a subscription, a dead letter topic would keep nothing.
     IF subscription <> '' AND jsonb_typeof(parsed->'dead_letter_topic') = 'string' THEN
@@ -858,27 +1176,41 @@ BEGIN
     END IF;
 END $$;
 
+-- The number of a topic's partitions.  Raises an error if it is missing.
+CREATE FUNCTION pulsar._partition_count(target pulsar._target, name text) RETURNS int LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    count int;
+BEGIN
+    IF target.embedded THEN
+        SELECT partitions INTO count FROM pulsar._topics WHERE topic = name;
+    ELSE
+        count := pulsar._ask(target.server, name, pulsar._path_of(name) || '/partitions', 'object')->>'partitions';
+    END IF;
+    IF count IS NULL THEN
+        PERFORM pulsar._missing('topic', name);
+    END IF;
+    RETURN count;
+END $$;
+
 -- Raises an error if a topic or namespace is missing.  With no admin_url, a cluster cannot be asked.
-CREATE FUNCTION pulsar._require_scope(target pulsar._target, scope text) RETURNS void
+CREATE FUNCTION pulsar._require_scope(target pulsar._target, scope text, locking boolean = true) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_topic boolean := scope LIKE '%://%';
-    present boolean := true;
 BEGIN
-    IF target.embedded AND is_topic THEN
+    IF NOT target.embedded THEN
+        PERFORM pulsar._ask(target.server, scope, pulsar._path_of(scope) || CASE WHEN is_topic THEN '/partitions' ELSE '' END, 'object')
+        WHERE pulsar._has_admin_url(target.server) AND scope NOT LIKE 'non-persistent://%';
+        RETURN;
+    ELSIF NOT locking THEN
+        PERFORM FROM pulsar._topics WHERE topic = scope UNION ALL SELECT FROM pulsar._namespaces WHERE namespace = scope;
+    ELSIF is_topic THEN
         PERFORM FROM pulsar._topics WHERE topic = scope FOR NO KEY UPDATE;
-        present := FOUND;
-    ELSIF target.embedded THEN
+    ELSE
         PERFORM FROM pulsar._namespaces WHERE namespace = scope FOR NO KEY UPDATE;
-        present := FOUND;
-    ELSIF pulsar._has_admin_url(target.server) AND scope NOT LIKE 'non-persistent://%' THEN
-        present := (pulsar._cluster_request(
-            target.server, 'read the policies of', scope, 'GET',
-            pulsar._scope_path(scope) || CASE WHEN is_topic THEN '/partitions' ELSE '/retention' END,
-            tolerated => '{404}')).status <> 404;
     END IF;
-    IF NOT present THEN
-        PERFORM pulsar._missing(CASE WHEN is_topic THEN 'topic' ELSE 'namespace' END, scope);
+    IF NOT FOUND THEN
+        PERFORM pulsar._missing(pulsar._kind_of(scope), scope);
     END IF;
 END $$;
 
@@ -906,7 +1238,7 @@ DECLARE
     parsed jsonb := pulsar._parse_policies(target, pulsar._require('policies', policies), subscription IS NOT NULL);
 BEGIN
     IF subscription IS NOT NULL THEN
-        FOREACH name IN ARRAY pulsar._scopes(target.server, scope, subscription) LOOP
+        FOREACH name IN ARRAY pulsar._scopes(server, scope, subscription) LOOP
             PERFORM pulsar._require_subscription(target.server, name, subscription);
             PERFORM pulsar._apply_policies(target, name, subscription, parsed);
         END LOOP;
@@ -918,6 +1250,63 @@ BEGIN
     PERFORM pulsar._apply_policies(target, name, '', parsed);
 END $$;
 COMMENT ON FUNCTION pulsar.set_policies IS 'Merges policies into those of a namespace, a topic or a subscription';
+
+-- What a subscription, or with '' a topic or namespace, would have of ours if it set none itself.
+CREATE FUNCTION pulsar._inherited_policies(server text, scope text, subscription text) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN pulsar._stored_policies(server, pulsar._namespace_of(scope))
+       || CASE WHEN subscription = '' THEN '{}' ELSE pulsar._stored_policies(server, scope) END
+       || coalesce((SELECT pulsar._stored_policies(s.server, s.topic, s.subscription) FROM pulsar._subscriptions s
+                    WHERE (s.server, s.subscription) = ($1, $3) AND s.topic LIKE '~%'
+                      AND pulsar._scope_has(s.topic, scope, s.subscription) ORDER BY s.topic LIMIT 1), '{}');
+
+-- Ours if we have one, and else that of the consumers that a broker has.
+CREATE FUNCTION pulsar._type_of(server text, topic text, subscription text, reported text) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(pulsar._stored_policies(server, topic, subscription)->>'type',
+                pulsar._inherited_policies(server, topic, subscription)->>'type',
+                nullif(pg_catalog.lower(reported), 'none'), 'exclusive');
+
+CREATE FUNCTION pulsar.policies(scope text, subscription text = NULL, server text = NULL)
+RETURNS TABLE (policy text, value jsonb, inherited boolean) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_topic boolean := pulsar._require('scope', scope) !~ '^[^/]*/[^/]*$';
+    target pulsar._target := pulsar._resolve(server, CASE WHEN is_topic AND subscription IS NULL THEN scope END, false);
+    names text[] := CASE WHEN subscription IS NULL THEN ARRAY[coalesce(target.topic, scope)]
+                         ELSE pulsar._scopes(server, scope, subscription) END;
+    name text := names[1];
+    own jsonb := pulsar._stored_policies(target.server, name, coalesce(subscription, ''));
+    above jsonb := pulsar._inherited_policies(target.server, name, coalesce(subscription, ''));
+    route pulsar._policy_routes;
+BEGIN
+    IF cardinality(names) > 1 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the policies of only one topic can be shown at a time';
+    ELSIF subscription IS NOT NULL THEN
+        PERFORM pulsar._require_subscription(target.server, name, subscription);
+    ELSE
+        PERFORM pulsar._check_name('namespace', scope) WHERE NOT is_topic;
+        PERFORM pulsar._require_scope(target, name, locking => false);
+    END IF;
+
+    FOR route IN SELECT * FROM pulsar._policy_routes
+                 WHERE subscription IS NULL AND pulsar._has_admin_url(target.server)
+                   AND names[1] NOT LIKE 'non-persistent://%'
+    LOOP
+        own := own || pulsar._cluster_policies(target.server, name, route);
+        IF is_topic AND NOT own ?& route.policies THEN
+            above := above || pulsar._policies_in_force(target, name, route);
+        END IF;
+    END LOOP;
+
+    RETURN QUERY
+    SELECT k.policy COLLATE "default",
+           pulsar._show_policy(k.type, coalesce(own->k.policy, above->k.policy,
+                                                CASE WHEN target.embedded OR k.owner <> 'broker' OR k.type = 'roles'
+                                                     THEN k.default_value END)),
+           NOT own ? k.policy
+    FROM pulsar._policy_kinds k WHERE subscription IS NULL OR k.owner = 'subscription' ORDER BY k.policy;
+END $$;
+COMMENT ON FUNCTION pulsar.policies IS 'The policies in force on a namespace, a topic or a subscription';
 
 --------------------------------------------------------------------------------------------------
 -- Tenants, namespaces, topics and subscriptions
@@ -935,9 +1324,9 @@ BEGIN
         INSERT INTO pulsar._tenants VALUES (tenant) ON CONFLICT DO NOTHING;
         created := FOUND;
     ELSE
-        clusters := (pulsar._cluster_request(target.server, 'create tenant', tenant, 'GET', 'clusters')).answer;
+        clusters := pulsar._ask(target.server, NULL, 'clusters', 'array');
         created := (pulsar._cluster_request(
-            target.server, 'create tenant', tenant, 'PUT', 'tenants/' || tenant,
+            target.server, 'create tenant', tenant, 'PUT', pulsar._path_of(tenant),
             jsonb_build_object('adminRoles', '[]'::jsonb, 'allowedClusters', clusters)::text,
             '{409}')).status <> 409;
     END IF;
@@ -956,8 +1345,8 @@ BEGIN
     PERFORM pulsar._check_name('namespace', namespace);
     IF NOT target.embedded THEN
         status := (pulsar._cluster_request(target.server, 'create namespace', namespace, 'PUT',
-                                           pulsar._scope_path(namespace), NULL, '{404,409}')).status;
-    ELSIF EXISTS (SELECT FROM pulsar._tenants WHERE tenant = owner) THEN
+                                           pulsar._path_of(namespace), NULL, '{404,409}')).status;
+    ELSIF EXISTS (SELECT FROM pulsar._tenants WHERE tenant = owner FOR KEY SHARE) THEN
         INSERT INTO pulsar._namespaces VALUES (namespace) ON CONFLICT DO NOTHING;
         status := CASE WHEN FOUND THEN 204 ELSE 409 END;
     ELSE
@@ -984,10 +1373,24 @@ BEGIN
     created := CASE WHEN target.embedded
                     THEN pulsar._embedded_create_topic(target.topic, partitions::int)
                     ELSE pulsar._cluster_create_topic(target.server, target.topic, partitions::int) END;
-    IF created THEN
-        PERFORM pulsar._apply_policies(target, target.topic, '', parsed);
+    IF NOT created THEN
+        RETURN pulsar._created(false, if_not_exists, 'topic', target.topic);
     END IF;
-    RETURN pulsar._created(created, if_not_exists, 'topic', target.topic);
+
+    -- A cluster may refuse a policy.  The topic then goes again, so that the call can be repeated.
+    IF target.embedded THEN
+        PERFORM pulsar._apply_policies(target, target.topic, '', '{"deduplication": true, "delete_when_inactive": false}' || parsed);
+    ELSIF parsed <> '{}' THEN
+        BEGIN
+            PERFORM pulsar._apply_policies(target, target.topic, '', parsed);
+        EXCEPTION WHEN invalid_parameter_value OR insufficient_privilege OR feature_not_supported THEN
+            PERFORM pulsar._cluster_request(
+                target.server, 'drop topic', target.topic, 'DELETE',
+                pulsar._path_of(target.topic) || CASE WHEN partitions > 0 THEN '/partitions' ELSE '' END, NULL, '{403,404,412}');
+            RAISE;
+        END;
+    END IF;
+    RETURN true;
 END $$;
 COMMENT ON FUNCTION pulsar.create_topic IS 'Creates a topic, and says whether it did';
 
@@ -1002,7 +1405,7 @@ BEGIN
         PERFORM pulsar.flush(topic => topic, server => server);
     END IF;
     RETURN CASE WHEN target.embedded THEN pulsar._embedded_subscribe(target, subscription, latest)
-                ELSE pulsar._cluster_subscribe(server, topic, subscription, latest) END;
+                ELSE pulsar._cluster_subscribe(target.server, topic, subscription, latest) END;
 END $$;
 
 -- The same for a topic or a pattern, and records it.
@@ -1015,7 +1418,7 @@ BEGIN
     INSERT INTO pulsar._subscriptions VALUES (target.server, scope, subscription) ON CONFLICT DO NOTHING;
     recorded := NOT FOUND;
     IF scope NOT LIKE '~%' THEN
-        created := pulsar._subscribe(target.server, scope, subscription, latest);
+        created := pulsar._subscribe(target.alias, scope, subscription, latest);
 
         -- Where a cluster cannot be asked, our own record is the only way to know that it existed.
         RETURN created AND NOT (recorded AND (scope LIKE 'non-%' OR NOT pulsar._has_admin_url(target.server)));
@@ -1028,7 +1431,7 @@ BEGIN
     IF target.embedded THEN
         LOCK TABLE pulsar._topics IN SHARE MODE;  -- a new topic is seen here, or sees the pattern
     END IF;
-    PERFORM pulsar._subscribe(target.server, topic, subscription, latest AND NOT recorded)
+    PERFORM pulsar._subscribe(target.alias, topic, subscription, latest AND NOT recorded)
     FROM unnest(pulsar._scopes(target.server, scope, subscription, expand => true)) topic;
     RETURN NOT recorded;
 END $$;
@@ -1068,6 +1471,447 @@ END $$;
 COMMENT ON FUNCTION pulsar.create_subscription
     IS 'Creates a subscription, and its topic if that is missing, and says whether it did';
 
+CREATE FUNCTION pulsar.set_partitions(topic text, partitions bigint, server text = NULL) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
+    former int;
+BEGIN
+    PERFORM pulsar._require('partitions', partitions), pulsar._require_read_committed('set_partitions');
+    PERFORM pulsar._catch_up(target.server, target.topic);
+    PERFORM FROM pulsar._topics t WHERE target.embedded AND t.topic = target.topic FOR UPDATE;
+    former := pulsar._partition_count(target, target.topic);
+    IF partitions = former THEN
+        RETURN;
+    ELSIF former = 0 THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('topic "%s" is not partitioned', target.topic), DETAIL = 'Only a new topic can be.';
+    ELSIF partitions NOT BETWEEN former AND 4096 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('topic "%s" has %s partitions, and can only grow, up to 4096', target.topic, former);
+    END IF;
+
+    IF target.embedded THEN
+        UPDATE pulsar._topics t SET partitions = set_partitions.partitions WHERE t.topic = target.topic;
+        WITH added AS (INSERT INTO pulsar._ledgers
+                       SELECT target.topic, p, nextval('pulsar._ledger_ids'), 0 FROM generate_series(former, partitions - 1) p
+                       RETURNING ledger)
+        INSERT INTO pulsar._marks
+        SELECT added.ledger, m.subscription, 0 FROM added, pulsar._ledgers l JOIN pulsar._marks m USING (ledger)
+        WHERE (l.topic, l.partition) = (target.topic, 0);
+    ELSE
+        PERFORM pulsar._cluster_request(target.server, 'add partitions to topic', target.topic, 'POST',
+                                        pulsar._path_of(target.topic) || '/partitions', partitions::text);
+    END IF;
+    PERFORM pulsar._fence_shipping(target.server, target.topic);
+    RAISE WARNING USING MESSAGE = format('keys of topic "%s" move to other partitions', target.topic),
+                        DETAIL = 'A key''s later messages can be consumed before its earlier ones.';
+END $$;
+COMMENT ON FUNCTION pulsar.set_partitions IS 'Gives a partitioned topic more partitions';
+
+--------------------------------------------------------------------------------------------------
+-- Looking at them
+--------------------------------------------------------------------------------------------------
+
+CREATE FUNCTION pulsar.tenants(server text = NULL) RETURNS SETOF text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, changing => false);
+BEGIN
+    IF target.embedded THEN
+        RETURN QUERY SELECT tenant COLLATE "default" FROM pulsar._tenants t ORDER BY t.tenant;
+    ELSE
+        RETURN QUERY SELECT name FROM jsonb_array_elements_text(pulsar._ask(target.server, NULL, 'tenants', 'array')) name
+                     ORDER BY name COLLATE "C";
+    END IF;
+END $$;
+COMMENT ON FUNCTION pulsar.tenants IS 'Lists the tenants';
+
+CREATE FUNCTION pulsar.namespaces(tenant text, server text = NULL) RETURNS SETOF text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, changing => false);
+BEGIN
+    PERFORM pulsar._check_name('tenant', tenant);
+    IF NOT target.embedded THEN
+        RETURN QUERY SELECT name FROM jsonb_array_elements_text(
+            pulsar._ask(target.server, tenant, 'namespaces/' || pulsar._url_encode(tenant), 'array')) name
+        ORDER BY name COLLATE "C";
+    ELSIF EXISTS (SELECT FROM pulsar._tenants t WHERE t.tenant = namespaces.tenant) THEN
+        RETURN QUERY SELECT namespace COLLATE "default" FROM pulsar._namespaces n
+                     WHERE starts_with(namespace, tenant || '/') ORDER BY n.namespace;
+    ELSE
+        PERFORM pulsar._missing('tenant', tenant);
+    END IF;
+END $$;
+COMMENT ON FUNCTION pulsar.namespaces IS 'Lists a tenant''s namespaces';
+
+CREATE FUNCTION pulsar.topics(namespace text = NULL, server text = NULL) RETURNS TABLE (topic text, partitions int)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, changing => false);
+BEGIN
+    namespace := coalesce(namespace, target.namespace);
+    PERFORM pulsar._check_name('namespace', namespace);
+    IF target.embedded THEN
+        PERFORM pulsar._require_scope(target, namespace, locking => false);
+        RETURN QUERY SELECT t.topic COLLATE "default", t.partitions FROM pulsar._topics t
+                     WHERE pulsar._namespace_of(t.topic) = namespace ORDER BY t.topic;
+        RETURN;
+    END IF;
+
+    -- One list names partitions singly, and only those that have been used.
+    RETURN QUERY
+    SELECT name, CASE WHEN list = '' THEN 0 ELSE pulsar._partition_count(target, name) END
+    FROM unnest('{persistent,non-persistent}'::text[]) domain, unnest('{"",/partitioned}'::text[]) list,
+         jsonb_array_elements_text(pulsar._ask(target.server, namespace,
+                                               domain || '/' || pulsar._url_encode(namespace) || list, 'array')) name
+    WHERE name !~ '-partition-[0-9]+$' ORDER BY name COLLATE "C";
+END $$;
+COMMENT ON FUNCTION pulsar.topics IS 'Lists a namespace''s topics, with 0 partitions for one that is not partitioned';
+
+CREATE FUNCTION pulsar.stats(topic text, server text = NULL) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic), false);
+    partitions int;
+BEGIN
+    PERFORM pulsar._catch_up(target.server, target.topic);
+    partitions := pulsar._partition_count(target, target.topic);
+    IF target.embedded THEN
+        RETURN pulsar._embedded_stats(target.topic, partitions);
+    END IF;
+    RETURN pulsar._ask(target.server, target.topic,
+                       pulsar._path_of(target.topic) || CASE partitions WHEN 0 THEN '/stats' ELSE '/partitioned-stats' END, 'object');
+END $$;
+COMMENT ON FUNCTION pulsar.stats IS 'A topic''s statistics, in Pulsar''s own shape';
+
+CREATE FUNCTION pulsar.partitions(topic text, server text = NULL)
+RETURNS TABLE (partition int, name text, broker text, last_message_id text, storage_bytes bigint)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic), false);
+    stats jsonb := pulsar.stats(target.topic, target.server);
+    count int := coalesce((stats#>>'{metadata,partitions}')::int, 0);
+BEGIN
+    FOR number IN CASE count WHEN 0 THEN -1 ELSE 0 END .. count - 1 LOOP
+        partition := number;
+        name := target.topic || CASE count WHEN 0 THEN '' ELSE '-partition-' || number END;
+        last_message_id := pulsar._last_message_id(target.server, target.topic, number);
+        IF target.embedded THEN
+            broker := target.server;
+            storage_bytes := (SELECT stored_bytes FROM pulsar._ledger_ends e WHERE (e.topic, e.partition) = (target.topic, number));
+        ELSE
+            broker := (SELECT coalesce(owner->>'brokerUrl', owner->>'brokerUrlTls')
+                       FROM pulsar._ask(target.server, name, '/lookup/v2/topic/' || pulsar._path_of(name), 'object') owner);
+            storage_bytes := coalesce(CASE count WHEN 0 THEN stats ELSE stats->'partitions'->name END->>'storageSize', '0');
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION pulsar.partitions IS 'Lists a topic''s partitions, with the broker that owns each';
+
+-- A broker counts entries.  So we count messages by reading, and scale that up if there are very many.
+CREATE FUNCTION pulsar._cluster_backlog(server text, topic text, subscription text, entries bigint) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    enough CONSTANT int := 100000;
+    sample record;
+BEGIN
+    IF entries = 0 THEN
+        RETURN 0;
+    END IF;
+    sample := pulsar._count_backlog(server, topic, subscription, enough);
+    RETURN CASE WHEN sample.messages < enough THEN sample.messages
+                ELSE greatest(enough, entries * enough / greatest(sample.entries, 1)) END;
+END $$;
+
+CREATE FUNCTION pulsar.subscriptions(topic text, server text = NULL)
+RETURNS TABLE (subscription text, type text, backlog bigint, consumers int) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic), false);
+BEGIN
+    RETURN QUERY
+    SELECT name, pulsar._type_of(target.server, target.topic, name, stats->>'type'),
+           CASE WHEN target.embedded THEN pulsar._embedded_backlog(target.topic, name)
+                ELSE pulsar._cluster_backlog(target.server, target.topic, name, coalesce(stats->>'msgBacklog', '0')::bigint) END,
+           coalesce(jsonb_array_length(stats->'consumers'), 0)
+    FROM (SELECT key AS name, value AS stats FROM jsonb_each(pulsar.stats(target.topic, target.server)->'subscriptions')) known
+    FULL JOIN (SELECT s.subscription COLLATE "default" AS name FROM pulsar._subscriptions s  -- a broker forgets these
+               WHERE (s.server, s.topic) = (target.server, target.topic) AND s.topic LIKE 'non-%') recorded USING (name)
+    WHERE stats->'durable' IS DISTINCT FROM 'false' AND name NOT IN ('pulsar.dedup', '__compaction')
+    ORDER BY name COLLATE "C";
+END $$;
+COMMENT ON FUNCTION pulsar.subscriptions IS 'Lists a topic''s subscriptions, with their backlogs in messages';
+
+CREATE FUNCTION pulsar.admin_request(method text, path text, body jsonb = NULL, server text = NULL) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    verb text := pulsar._choose('method', method, '{GET,PUT,POST,DELETE}');
+    target pulsar._target := pulsar._resolve(server, changing => verb <> 'GET');
+BEGIN
+    IF target.embedded THEN
+        RAISE feature_not_supported USING MESSAGE = 'the embedded engine has no REST interface';
+    END IF;
+
+    -- Nothing in it may lead away from the admin_url.
+    IF length(pulsar._require('path', path)) > 4096 OR path !~ '^([][A-Za-z0-9._~!$&''()*+,;=:@/?-]|%[0-9A-Fa-f]{2})+$'
+       OR split_part(path, '?', 1) ~* '//|(^|/|%2f|%5c)([.]|%2e){1,2}($|/|;|%2f|%5c)' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('invalid path "%s"', left(path, 200)),
+            HINT = 'Write it like "brokers/version" or "/admin/v2/brokers/version", percent-encoded, with no "..".';
+    END IF;
+    RETURN (pulsar._cluster_request(target.server, verb, path, verb, regexp_replace(path, '^admin/', '/admin/'), body::text)).answer;
+END $$;
+COMMENT ON FUNCTION pulsar.admin_request IS 'Makes any request of a cluster''s REST interface';
+
+--------------------------------------------------------------------------------------------------
+-- Dropping them
+--------------------------------------------------------------------------------------------------
+
+-- Empties a topic's outbox, and says of how many messages.
+CREATE FUNCTION pulsar._discard(server text, topic text, forget boolean = false) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    count bigint;
+BEGIN
+    PERFORM pulsar._fence_shipping(server, topic, forget);
+    DELETE FROM pulsar._claims c WHERE (c.server, c.topic) = ($1, $2);
+    WITH gone AS (DELETE FROM pulsar._outbox o WHERE (o.server, o.topic) = ($1, $2) RETURNING messages)
+    SELECT coalesce(sum(messages), 0) INTO count FROM gone;
+    RETURN count;
+END $$;
+
+-- Removes our records of a subscription or, with NULL, of all in a scope.  Dead letters stay.
+CREATE FUNCTION pulsar._forget(server text, scope text, subscription text) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM pulsar._subscriptions s WHERE (s.server, s.topic) = ($1, $2) AND s.subscription = coalesce($3, s.subscription);
+    DELETE FROM pulsar._cursors c WHERE (c.server, c.topic) = ($1, $2) AND c.subscription = coalesce($3, c.subscription);
+    DELETE FROM pulsar._policies p WHERE (p.server, p.scope) = ($1, $2) AND p.subscription = coalesce($3, p.subscription);
+    DELETE FROM pulsar._pauses p WHERE (p.server, p.scope) = ($1, $2) AND p.subscription = coalesce($3, p.subscription);
+    UPDATE pulsar._dead_letters d SET replaying = false
+    WHERE (d.server, d.topic) = ($1, $2) AND d.subscription = coalesce($3, d.subscription) AND d.replaying;
+END;
+
+-- Says whether the log had it.
+CREATE FUNCTION pulsar._unsubscribe(target pulsar._target, topic text, name text, force boolean) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pulsar._retire(target.server, topic, name);
+    PERFORM pulsar._forget(target.server, topic, name);
+    IF NOT target.embedded THEN
+        -- A broker decodes a subscription's name twice.
+        RETURN pulsar._cluster_delete(target.server, 'subscription', name,
+                                      pulsar._path_of(topic) || '/subscription/' || pulsar._url_encode(pulsar._url_encode(name)), force);
+    END IF;
+    PERFORM pulsar._fence_trimming(topic);
+    PERFORM FROM pulsar._topics t WHERE t.topic = _unsubscribe.topic FOR KEY SHARE;
+    DELETE FROM pulsar._marks m USING pulsar._ledgers l
+    WHERE l.ledger = m.ledger AND l.topic = _unsubscribe.topic AND m.subscription = name;
+    RETURN FOUND;
+END $$;
+
+CREATE FUNCTION pulsar.drop_subscription(topic text, subscription text, force boolean = false,
+                                         if_exists boolean = false, server text = NULL) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server);
+    scopes text[] := pulsar._scopes(server, topic, pulsar._require('subscription', subscription));
+    topics text[] := pulsar._scopes(server, topic, subscription, expand => true);
+    dropped boolean := EXISTS (SELECT FROM pulsar._subscriptions s
+                               WHERE (s.server, s.subscription) = (target.server, $2) AND s.topic = ANY (scopes));
+    name text;
+BEGIN
+    PERFORM pulsar._require_read_committed('drop_subscription');
+    PERFORM pulsar._forget(target.server, scope, subscription) FROM unnest(scopes) scope WHERE scope LIKE '~%';
+    FOREACH name IN ARRAY topics LOOP
+        IF EXISTS (SELECT FROM pulsar._subscriptions s
+                   WHERE (s.server, s.subscription) = (target.server, $2) AND s.topic LIKE '~%'
+                     AND pulsar._scope_has(s.topic, name, $2)) THEN
+            RAISE dependent_objects_still_exist USING
+                MESSAGE = format('topic "%s" has subscription "%s" through a pattern', name, subscription),
+                HINT = 'Drop it by that pattern.';
+        END IF;
+        dropped := pulsar._unsubscribe(target, name, subscription, force IS TRUE) OR dropped;
+    END LOOP;
+    RETURN pulsar._dropped(dropped, if_exists, 'subscription', subscription);
+END $$;
+COMMENT ON FUNCTION pulsar.drop_subscription IS 'Drops a subscription with its backlog, and says whether it did';
+
+CREATE FUNCTION pulsar.drop_topic(topic text, force boolean = false, if_exists boolean = false, server text = NULL)
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
+    partitions int;
+    unsent bigint;
+    held text;
+BEGIN
+    PERFORM pulsar._require_read_committed('drop_topic');
+    PERFORM pulsar._catch_up(target.server, target.topic);
+    PERFORM FROM pulsar._topics t WHERE target.embedded AND t.topic = target.topic FOR UPDATE;
+    BEGIN
+        partitions := pulsar._partition_count(target, target.topic);
+    EXCEPTION WHEN undefined_object THEN
+        PERFORM pulsar._dropped(false, if_exists, 'topic', target.topic);
+    END;
+
+    IF force IS NOT TRUE AND partitions IS NOT NULL THEN
+        SELECT string_agg(format('Subscription "%s" has %s unconsumed.', subscription, backlog), E'\n') INTO held
+        FROM pulsar.subscriptions(target.topic, target.server) WHERE backlog > 0;
+    END IF;
+    IF held IS NULL THEN
+        unsent := pulsar._discard(target.server, target.topic, forget => true);
+        held := CASE WHEN force IS NOT TRUE AND unsent > 0 THEN format('The outbox has %s unsent.', unsent) END;
+    END IF;
+    IF held IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('topic "%s" still has messages', target.topic), DETAIL = held,
+            HINT = 'With force => true, they are dropped too.';
+    END IF;
+
+    PERFORM pulsar._retire(target.server, target.topic, subscription)
+    FROM (SELECT subscription FROM pulsar._activity() a WHERE (a.server, a.topic) = (target.server, target.topic)
+          UNION SELECT subscription FROM pulsar._subscriptions s WHERE (s.server, s.topic) = (target.server, target.topic)
+          ORDER BY 1) ours
+    WHERE subscription IS NOT NULL;
+    PERFORM pulsar._forget(target.server, target.topic, NULL);
+
+    IF partitions IS NULL THEN
+        RETURN false;
+    ELSIF NOT target.embedded THEN
+        RETURN pulsar._cluster_delete(target.server, 'topic', target.topic,
+                                      pulsar._path_of(target.topic) || CASE partitions WHEN 0 THEN '' ELSE '/partitions' END,
+                                      force IS TRUE);
+    END IF;
+    PERFORM pulsar._fence_trimming(target.topic);
+    WITH gone AS (DELETE FROM pulsar._ledgers l WHERE l.topic = target.topic RETURNING ledger),
+         marks AS (DELETE FROM pulsar._marks WHERE ledger = ANY (ARRAY(TABLE gone)))
+    DELETE FROM pulsar._entries WHERE ledger = ANY (ARRAY(TABLE gone));
+    DELETE FROM pulsar._topics t WHERE t.topic = target.topic;
+    RETURN true;
+END $$;
+COMMENT ON FUNCTION pulsar.drop_topic IS 'Drops a topic with its subscriptions, and says whether it did';
+
+-- Drops an empty tenant or namespace.  False if it was missing.
+CREATE FUNCTION pulsar._drop_container(target pulsar._target, name text) RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    kind text := pulsar._kind_of(name);
+    status int := 204;
+BEGIN
+    IF NOT target.embedded THEN
+        status := (pulsar._cluster_request(target.server, 'drop ' || kind, name, 'DELETE', pulsar._path_of(name), NULL, '{404,409}')).status;
+    ELSE
+        PERFORM pulsar._require_read_committed('drop_' || kind);
+        WITH tenants AS (DELETE FROM pulsar._tenants WHERE tenant = name RETURNING tenant),
+             namespaces AS (DELETE FROM pulsar._namespaces WHERE namespace = name RETURNING namespace)
+        SELECT CASE count(*) WHEN 0 THEN 404 ELSE 204 END INTO status FROM (TABLE tenants UNION ALL TABLE namespaces) gone;
+        IF EXISTS (SELECT FROM pulsar._namespaces WHERE starts_with(namespace, name || '/'))
+           OR EXISTS (SELECT FROM pulsar._topics WHERE pulsar._namespace_of(topic) = name) THEN
+            status := 409;
+        END IF;
+    END IF;
+    IF status = 409 THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('%s "%s" is not empty', kind, name),
+            HINT = format('Drop its %s first.', CASE kind WHEN 'tenant' THEN 'namespaces' ELSE 'topics' END);
+    END IF;
+    PERFORM pulsar._forget(target.server, scope, NULL)
+    FROM (SELECT name UNION SELECT topic FROM pulsar._subscriptions
+          WHERE server = target.server AND pulsar._namespace_of(topic) = name) scopes (scope);
+    RETURN status <> 404;
+END $$;
+
+CREATE FUNCTION pulsar.drop_namespace(namespace text, if_exists boolean = false, server text = NULL) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pulsar._check_name('namespace', namespace);
+    RETURN pulsar._dropped(pulsar._drop_container(pulsar._resolve(server), namespace), if_exists, 'namespace', namespace);
+END $$;
+COMMENT ON FUNCTION pulsar.drop_namespace IS 'Drops a namespace that has no topics, and says whether it did';
+
+CREATE FUNCTION pulsar.drop_tenant(tenant text, if_exists boolean = false, server text = NULL) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pulsar._check_name('tenant', tenant);
+    RETURN pulsar._dropped(pulsar._drop_container(pulsar._resolve(server), tenant), if_exists, 'tenant', tenant);
+END $$;
+COMMENT ON FUNCTION pulsar.drop_tenant IS 'Drops a tenant that has no namespaces, and says whether it did';
+
+--------------------------------------------------------------------------------------------------
+-- Pausing, and the outbox
+--------------------------------------------------------------------------------------------------
+
+-- The scopes of the rows of _pauses that the arguments stand for.
+CREATE FUNCTION pulsar._pause_scopes(target pulsar._target, topic text, subscription text) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF topic IS NULL AND subscription IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a subscription needs its topic';
+    END IF;
+    RETURN CASE WHEN topic IS NULL THEN '{""}' ELSE pulsar._scopes(target.alias, topic, subscription) END;
+END $$;
+
+-- It needs no network, so it checks no name against a cluster.
+CREATE FUNCTION pulsar.pause(topic text = NULL, subscription text = NULL, reason text = NULL, server text = NULL)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server);
+    scopes text[] := pulsar._pause_scopes(target, topic, subscription);
+BEGIN
+    PERFORM pulsar._require_subscription(target.server, scope, subscription)
+    FROM unnest(scopes) scope WHERE subscription IS NOT NULL AND target.embedded;
+    INSERT INTO pulsar._pauses
+    SELECT DISTINCT target.server, scope, coalesce(subscription, ''), reason, now() FROM unnest(scopes) scope
+    ON CONFLICT ON CONSTRAINT _pauses_pkey DO UPDATE SET reason = excluded.reason;
+END $$;
+COMMENT ON FUNCTION pulsar.pause IS 'Stops a subscription''s consuming, a topic''s shipping, or all of a server''s';
+
+CREATE FUNCTION pulsar.resume(topic text = NULL, subscription text = NULL, server text = NULL) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server);
+    scopes text[] := pulsar._pause_scopes(target, topic, subscription);
+BEGIN
+    DELETE FROM pulsar._pauses p
+    WHERE p.server = target.server AND p.scope = ANY (scopes) AND p.subscription = coalesce(resume.subscription, '');
+END $$;
+COMMENT ON FUNCTION pulsar.resume IS 'Undoes the pause that had the same arguments';
+
+CREATE FUNCTION pulsar.discard_outbox(topic text, server text = NULL) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
+BEGIN
+    PERFORM pulsar._require_read_committed('discard_outbox');
+    RETURN pulsar._discard(target.server, target.topic);
+END $$;
+COMMENT ON FUNCTION pulsar.discard_outbox IS 'Deletes a topic''s unsent messages for good, and counts them';
+
+CREATE FUNCTION pulsar.redirect_outbox(topic text, new_topic text, server text = NULL) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
+    destination text := (pulsar._resolve(server, pulsar._require('new_topic', new_topic))).topic;
+    count bigint;
+BEGIN
+    PERFORM pulsar._require_read_committed('redirect_outbox');
+    IF destination = target.topic THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the new topic is the same as the old';
+    END IF;
+    PERFORM pulsar._fence_shipping(target.server, target.topic);
+    DELETE FROM pulsar._claims c WHERE (c.server, c.topic) = (target.server, target.topic);
+
+    -- The worker finds rows by their transaction.
+    WITH moved AS (UPDATE pulsar._outbox o SET topic = destination, xid = pg_current_xact_id()
+                   WHERE (o.server, o.topic) = (target.server, target.topic) RETURNING messages)
+    SELECT coalesce(sum(messages), 0) INTO count FROM moved;
+    RETURN count;
+END $$;
+COMMENT ON FUNCTION pulsar.redirect_outbox IS 'Has a topic''s unsent messages go to another, and counts them';
+
+CREATE FUNCTION pulsar._outbox_messages(data bytea) RETURNS TABLE (key text, properties jsonb, payload bytea)
+    AS 'MODULE_PATHNAME', 'pulsar_outbox_messages' LANGUAGE C STRICT STABLE ROWS 100;
+
+CREATE VIEW pulsar.outbox AS
+SELECT server COLLATE "default", topic COLLATE "default", m.key, m.properties, m.payload, enqueued_at
+FROM (SELECT * FROM pulsar._outbox o ORDER BY o.server, o.topic, generation, lsn) o, pulsar._outbox_messages(data) m;
+COMMENT ON VIEW pulsar.outbox IS 'The messages that are committed and not yet sent';
+
 --------------------------------------------------------------------------------------------------
 -- Dead letters
 --------------------------------------------------------------------------------------------------
@@ -1091,7 +1935,7 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM pulsar._missing('dead letter', pulsar._require('id', id)::text);
     END IF;
-    PERFORM pulsar._revise();
+    PERFORM pulsar._resolve('embedded');
 END $$;
 COMMENT ON FUNCTION pulsar.replay_dead_letter IS 'Gives a dead letter back to its own subscription';
 
@@ -1110,78 +1954,147 @@ COMMENT ON FUNCTION pulsar.discard_dead_letter IS 'Deletes a dead letter for goo
 -- Status
 --------------------------------------------------------------------------------------------------
 
--- Shared memory: a row of kind 'worker', and one for each topic and subscription in use.
-CREATE FUNCTION pulsar._activity() RETURNS TABLE (
-    kind text, server text, topic text, subscription text, state text, exactly_once boolean,
-    backlog bigint, leased bigint, total_messages bigint, last_progress_at timestamptz,
-    last_error text, last_error_at timestamptz, warning text)
-    AS 'MODULE_PATHNAME', 'pulsar_activity' LANGUAGE C ROWS 20;
-CREATE FUNCTION pulsar._embedded_backlog(topic text, subscription text) RETURNS bigint
-    AS 'MODULE_PATHNAME', 'pulsar_embedded_backlog' LANGUAGE C STRICT;
+CREATE VIEW pulsar.servers AS
+SELECT server COLLATE "default", options->>'url' AS url, options->>'admin_url' AS admin_url,
+       options - '{url,admin_url}'::text[] AS options,
+       server = coalesce((SELECT server FROM pulsar._default_server), 'embedded') AS is_default, owner::regrole
+FROM (SELECT server, options, owner FROM pulsar._servers WHERE server <> 'pulsar'
+      UNION ALL
+      SELECT 'embedded', '{}', owner FROM pulsar._servers
+      WHERE server = 'pulsar' AND NOT EXISTS (SELECT FROM pulsar._servers WHERE server = 'embedded')) servers;
+COMMENT ON VIEW pulsar.servers IS 'The clusters and the embedded engine, with their options';
 
-CREATE VIEW pulsar.status AS
-WITH activity AS MATERIALIZED (SELECT * FROM pulsar._activity()),
-worker AS (SELECT * FROM activity WHERE kind = 'worker'),
-unsent AS (
-    SELECT server, topic, sum(messages) AS backlog, min(enqueued_at) AS since
-    FROM pulsar._outbox GROUP BY server, topic),
-publishing AS (
-    SELECT server, topic, u.since, coalesce(u.backlog, 0) AS backlog, a.exactly_once,
-           coalesce(a.total_messages, 0) AS total_messages, a.last_progress_at,
-           coalesce(a.state, 'ok') AS state, a.last_error, a.last_error_at
-    FROM unsent u FULL JOIN (SELECT * FROM activity WHERE kind = 'publish') a USING (server, topic)),
-subscriptions AS (
-    SELECT server, topic, subscription FROM pulsar._subscriptions WHERE server <> 'embedded' AND topic NOT LIKE '~%'
-    UNION SELECT 'embedded', topic, subscription FROM pulsar._marks JOIN pulsar._ledgers USING (ledger)),
-letters AS (
-    SELECT server, topic, subscription, count(*) FILTER (WHERE NOT replaying) AS dead,
-           count(*) FILTER (WHERE replaying) AS replaying
-    FROM pulsar._dead_letters GROUP BY server, topic, subscription),
-items AS (
-    -- A topic with unsent messages and no trouble of its own shares the worker's.
-    SELECT p.server, 'publish' AS kind, p.topic, NULL AS subscription,
-           coalesce(w.state, p.state) AS state,
-           CASE WHEN p.topic LIKE 'non-%' THEN 'at most once'
-                WHEN p.exactly_once OR p.server = 'embedded' THEN 'exactly once'
-                WHEN NOT p.exactly_once THEN 'at least once' END AS guarantee,
-           p.backlog, pg_catalog.clock_timestamp() - p.since AS oldest_age, NULL::bigint AS leased,
-           NULL::bigint AS dead_letters, p.total_messages, p.last_progress_at, coalesce(w.last_error, p.last_error) AS last_error,
-           coalesce(w.last_error_at, p.last_error_at) AS last_error_at,
-           CASE WHEN NOT p.exactly_once AND p.topic NOT LIKE 'non-%'
-                THEN 'deduplication is off, so a message can be stored twice after a fault' END AS warning
-    FROM publishing p LEFT JOIN worker w ON p.backlog > 0 AND p.state = 'ok' AND w.state <> 'ok'
-    UNION ALL
+CREATE FUNCTION pulsar._leases() RETURNS TABLE (
+    server text, topic text, subscription text, pid int, leased_at timestamptz, expires_at timestamptz,
+    message_id text, key text)
+    AS 'MODULE_PATHNAME', 'pulsar_leases' LANGUAGE C;
+
+CREATE VIEW pulsar.leases AS
+SELECT server, topic, subscription, message_id, key, pid, leased_at, expires_at FROM pulsar._leases();
+COMMENT ON VIEW pulsar.leases IS 'The messages that transactions and receipts hold';
+
+-- The row of status for each topic that is published to, and each subscription, as they are in themselves.
+CREATE TYPE pulsar._item AS (
+    server text, kind text, topic text, subscription text, state text, guarantee text, backlog bigint,
+    oldest_at timestamptz, leased bigint, dead_letters bigint, total_messages bigint, last_progress_at timestamptz,
+    last_error text, last_error_at timestamptz, warning text, stalled_since timestamptz);
+
+CREATE FUNCTION pulsar._publishing() RETURNS SETOF pulsar._item LANGUAGE sql
+BEGIN ATOMIC
+    SELECT server, 'publish', topic, NULL::text, coalesce(a.state, 'ok'),
+           CASE WHEN topic LIKE 'non-%' THEN 'at most once'
+                WHEN a.exactly_once OR server = 'embedded' THEN 'exactly once'
+                WHEN NOT a.exactly_once THEN 'at least once' END,
+           coalesce(u.backlog, 0), u.since, NULL::bigint, NULL::bigint, coalesce(a.total_messages, 0), a.last_progress_at,
+           a.last_error, a.last_error_at,
+           nullif(pg_catalog.concat_ws('; ',
+               CASE WHEN NOT a.exactly_once THEN 'deduplication is off, so a message can be stored twice after a fault' END,
+               a.warning,
+               CASE WHEN a.keyed_consumers THEN
+                   CASE coalesce(pulsar._stored_policies(server, topic)->>'batching',
+                                 pulsar._inherited_policies(server, topic, '')->>'batching', 'ordered')
+                   WHEN 'ordered' THEN 'batches mix keys, which outside key_shared consumers need apart: set batching to by_key'
+                   END END), ''),
+           a.stalled_since
+    FROM (SELECT server, topic, sum(messages) AS backlog, min(enqueued_at) AS since
+          FROM pulsar._outbox GROUP BY server, topic) u
+    FULL JOIN (SELECT * FROM pulsar._activity() WHERE kind = 'publish') a USING (server, topic);
+END;
+
+CREATE FUNCTION pulsar._consuming() RETURNS SETOF pulsar._item LANGUAGE sql
+BEGIN ATOMIC
+    WITH known AS (
+        SELECT server, topic, subscription, NULL::bigint AS backlog, NULL::timestamptz AS oldest_at, NULL AS warning
+        FROM pulsar._subscriptions WHERE server <> 'embedded' AND topic NOT LIKE '~%'
+        UNION ALL
+        SELECT 'embedded', l.topic, m.subscription,
+               CASE WHEN l.topic NOT LIKE 'non-%' THEN pulsar._embedded_backlog(l.topic, m.subscription) END,
+               pg_catalog.to_timestamp(min((SELECT e.publish_time FROM pulsar._entries e
+                                            WHERE (e.ledger, e.entry) = (m.ledger, m.entry))) / 1000.0),
+               CASE WHEN max(m.skipped_at) > pg_catalog.now() - interval '1 day'
+                    THEN 'messages were skipped by a TTL or a quota' END
+        FROM pulsar._marks m JOIN pulsar._ledgers l USING (ledger) GROUP BY l.topic, m.subscription),
+    letters AS (
+        SELECT server, topic, subscription, count(*) FILTER (WHERE NOT replaying) AS dead,
+               count(*) FILTER (WHERE replaying) AS replaying
+        FROM pulsar._dead_letters GROUP BY server, topic, subscription)
     SELECT server, 'subscription', topic, subscription, coalesce(a.state, 'ok'),
            CASE WHEN topic LIKE 'non-%' THEN 'at most once' ELSE 'exactly once' END,
-           CASE WHEN server = 'embedded' AND s.topic IS NOT NULL AND topic NOT LIKE 'non-%'
-                THEN pulsar._embedded_backlog(topic, subscription) ELSE a.backlog END + coalesce(d.replaying, 0),
-           NULL, coalesce(a.leased, 0), coalesce(d.dead, 0), coalesce(a.total_messages, 0), a.last_progress_at,
-           a.last_error, a.last_error_at, a.warning
-    FROM subscriptions s
-    FULL JOIN (SELECT * FROM activity WHERE kind = 'subscription') a USING (server, topic, subscription)
-    FULL JOIN letters d USING (server, topic, subscription)),
+           coalesce(k.backlog, a.backlog) + coalesce(d.replaying, 0),
+           coalesce(a.oldest_at, CASE WHEN k.backlog > 0 THEN k.oldest_at END),
+           coalesce(a.leased, 0), coalesce(d.dead, 0), coalesce(a.total_messages, 0), a.last_progress_at,
+           a.last_error, a.last_error_at, coalesce(k.warning, a.warning), a.stalled_since
+    FROM known k
+    FULL JOIN (SELECT * FROM pulsar._activity() WHERE kind = 'subscription') a USING (server, topic, subscription)
+    FULL JOIN letters d USING (server, topic, subscription);
+END;
+
+CREATE VIEW pulsar.status AS
+WITH worker AS (SELECT * FROM pulsar._activity() WHERE kind = 'worker'),
+own AS (
+    SELECT * FROM pulsar._publishing() UNION ALL SELECT * FROM pulsar._consuming()),
+-- What closes a topic, a subscription or, with no scope, a whole server.
+closures AS MATERIALIZED (
+    SELECT DISTINCT server, '' AS scope, '' AS subscription, 'quarantined' AS state, NULL::timestamptz AS since,
+           'this database is a restore or a copy: see pulsar.adopt()' AS reason
+    FROM pulsar._strangers
+    UNION ALL
+    SELECT server, '', '', 'paused', NULL, 'pulsar.network is off' FROM pulsar._servers
+    WHERE is_cluster AND NOT pg_catalog.current_setting('pulsar.network')::boolean
+    UNION ALL
+    SELECT server, scope, subscription, 'paused', paused_at, coalesce('paused: ' || reason, 'paused') FROM pulsar._pauses),
+listed AS (
+    TABLE own
+    UNION ALL
+    SELECT server, CASE subscription WHEN '' THEN 'publish' ELSE 'subscription' END, scope, nullif(subscription, ''), 'ok',
+           NULL, CASE subscription WHEN '' THEN 0 END, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL
+    FROM (SELECT server, scope, subscription FROM closures WHERE scope ~ '^[^~]'
+          EXCEPT SELECT server, topic, coalesce(subscription, '') FROM own) idle),
+-- One that has work and no trouble of its own shares the worker's.
+items AS (
+    SELECT i.server, i.kind, i.topic, i.subscription, coalesce(c.state, w.state, i.state) AS state, i.guarantee,
+           i.backlog, i.oldest_at, i.leased, i.dead_letters, i.total_messages, i.last_progress_at,
+           coalesce(w.last_error, i.last_error) AS last_error, coalesce(w.last_error_at, i.last_error_at) AS last_error_at,
+           nullif(pg_catalog.concat_ws('; ', c.reason, i.warning), '') AS warning,
+           coalesce(c.since, w.stalled_since, i.stalled_since) AS stalled_since
+    FROM listed i
+    LEFT JOIN worker w ON i.backlog > 0 AND i.state = 'ok' AND w.state <> 'ok'
+    LEFT JOIN LATERAL (
+        SELECT * FROM closures c
+        WHERE c.server = i.server
+          AND (c.scope = '' OR (c.subscription = coalesce(i.subscription, '')
+                                AND pulsar._scope_has(c.scope, i.topic, c.subscription)))
+        ORDER BY c.state DESC LIMIT 1) c ON true),
 servers AS (
-    SELECT server FROM pulsar._servers WHERE is_cluster
+    SELECT server COLLATE "C" FROM pulsar._servers WHERE is_cluster
     UNION SELECT server FROM items
+    UNION SELECT server FROM closures
     UNION SELECT 'embedded' WHERE NOT EXISTS (
         SELECT FROM pulsar._default_server JOIN pulsar._servers USING (server) WHERE is_cluster))
--- A server is as well as the worker, and then as the worst of its topics and subscriptions.
+-- A server that is open is as well as the worker, and then as the worst of its rows that are open.
 SELECT s.server COLLATE "default", 'server' AS kind, NULL::text AS topic, NULL::text AS subscription,
-       NULL::text AS pipe, worst.state, NULL::text AS guarantee,
-       (SELECT coalesce(sum(backlog), 0)::bigint FROM unsent WHERE server = s.server) AS backlog,
-       (SELECT pg_catalog.clock_timestamp() - min(since) FROM unsent WHERE server = s.server) AS oldest_age,
-       NULL::bigint AS leased, NULL::bigint AS dead_letters, NULL::bigint AS total_messages,
-       (SELECT max(last_progress_at) FROM items WHERE server = s.server) AS last_progress_at,
-       worst.last_error, worst.last_error_at, (SELECT warning FROM worker) AS warning
-FROM servers s, LATERAL (
-    SELECT * FROM (SELECT state, last_error, last_error_at, state <> 'ok' AS first FROM worker
+       NULL::text AS pipe, coalesce(c.state, worst.state) AS state, NULL::text AS guarantee, sums.backlog,
+       pg_catalog.clock_timestamp() - sums.oldest_at AS oldest_age, sums.leased, sums.dead_letters,
+       NULL::bigint AS total_messages, sums.last_progress_at, worst.last_error, worst.last_error_at,
+       nullif(pg_catalog.concat_ws('; ', c.reason, (SELECT warning FROM worker)), '') AS warning,
+       coalesce(c.since, worst.stalled_since) AS stalled_since
+FROM servers s
+LEFT JOIN LATERAL (SELECT * FROM closures WHERE server = s.server AND scope = '' ORDER BY state DESC LIMIT 1) c ON true,
+LATERAL (
+    SELECT coalesce(sum(backlog) FILTER (WHERE kind = 'publish'), 0)::bigint AS backlog,
+           min(oldest_at) FILTER (WHERE kind = 'publish') AS oldest_at, sum(leased)::bigint AS leased,
+           sum(dead_letters)::bigint AS dead_letters, max(last_progress_at) AS last_progress_at
+    FROM items WHERE server = s.server) sums,
+LATERAL (
+    SELECT * FROM (SELECT state, last_error, last_error_at, stalled_since, state <> 'ok' AS first FROM worker
                    UNION ALL
-                   SELECT state, last_error, last_error_at, false FROM items WHERE server = s.server) candidates
-    ORDER BY first DESC, state = 'blocked' DESC, state = 'ok', last_error_at DESC NULLS LAST LIMIT 1) worst
+                   SELECT state, last_error, last_error_at, stalled_since, false FROM items
+                   WHERE server = s.server AND state IN ('ok', 'retrying', 'blocked')) candidates
+    ORDER BY first DESC, state = 'blocked' DESC, state = 'ok', stalled_since, last_error_at DESC NULLS LAST LIMIT 1) worst
 UNION ALL
 SELECT server COLLATE "default", kind, topic COLLATE "default", subscription COLLATE "default", NULL,
-       state, guarantee, backlog, oldest_age, leased, dead_letters,
-       total_messages, last_progress_at, last_error, last_error_at, warning
+       state, guarantee, backlog, pg_catalog.clock_timestamp() - oldest_at, leased, dead_letters,
+       total_messages, last_progress_at, last_error, last_error_at, warning, stalled_since
 FROM items;
 COMMENT ON VIEW pulsar.status
     IS 'Whether anything is stuck, and why, for each server, topic and subscription';

@@ -61,9 +61,8 @@ SELECT pulsar.create_topic('admin/shop/published', if_not_exists => true),
 
 -- The retention in force on a topic.  The values are whole minutes and megabytes, as a cluster's are.
 CREATE FUNCTION pg_temp.retention(name text) RETURNS text
-  RETURN (SELECT CASE retention_time WHEN -1 THEN 'any time' ELSE retention_time / 60000 || ' min' END || ', ' ||
-                 CASE retention_size WHEN -1 THEN 'any size' ELSE pg_size_pretty(retention_size) END
-          FROM pulsar._resolve(NULL, 'admin/shop/' || name) target, pulsar._retention(target, target.topic));
+  RETURN (SELECT string_agg(value #>> '{}', ', ' ORDER BY policy DESC)
+          FROM pulsar.policies('admin/shop/' || name) WHERE policy LIKE 'retention%');
 
 -- A topic inherits from its namespace, until it has its own.
 SELECT pulsar.set_policies('admin/shop', '{"retention_time": "2h", "retention_size": "1G"}') \gset

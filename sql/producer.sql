@@ -103,7 +103,7 @@ SELECT count(*), bool_and(_partition = _payload::int % 7) FROM pulsar.consume(NU
 
 -- Bad values
 SELECT pulsar.set_policies('producer', '{"compression": "gzip"}'); \echo :SQLSTATE
-SELECT pulsar.set_policies('producer', '{"batching": "bykey"}'); \echo :SQLSTATE
+SELECT pulsar.set_policies('producer', '{"batching": "by_kye"}'); \echo :SQLSTATE
 SELECT pulsar.set_policies('producer', '{"hashing": "md5"}'); \echo :SQLSTATE
 SELECT pulsar.set_policies('producer', '{"batch_max_messages": 0}'); \echo :SQLSTATE
 SELECT pulsar.set_policies('producer', '{"batch_max_bytes": "1GB"}'); \echo :SQLSTATE

@@ -8,6 +8,7 @@
 #include "optimizer/pathnode.h"
 #include "storage/latch.h"
 #include "storage/lock.h"
+#include "utils/wait_event.h"
 
 /* 16 moved the macros for variable-length values to their own header. */
 #if PG_VERSION_NUM >= 160000
@@ -22,6 +23,11 @@
 /* 17 replaced backend ids and the field pgprocno. */
 #if PG_VERSION_NUM < 170000
 #define MyProcNumber (MyProc->pgprocno)
+#endif
+
+/* 17 let an extension name its waits. */
+#if PG_VERSION_NUM < 170000
+#define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #endif
 
 /* 17 let this ask about stronger modes too. */

@@ -4,68 +4,53 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 
+#include "api/admin.h"
+#include "api/attach.h"
 #include "api/buffer.h"
+#include "api/flush.h"
 #include "api/walk.h"
 #include "api/xact.h"
-#include "log/cluster.h"
 #include "log/wait.h"
 #include "store/pattern.h"
 #include "store/process.h"
+#include "store/fence.h"
 #include "store/server.h"
+#include "store/topic.h"
 #include "store/units.h"
 #include "store/work.h"
 
-#define TEXT_ARG(number) pulsar_optional_text(fcinfo, number)
-
-static Datum
-result_row(FunctionCallInfo fcinfo, Datum *values, bool *nulls)
-{
-	TupleDesc desc;
-
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
-	return HeapTupleGetDatum(heap_form_tuple(desc, values, nulls));
-}
-
-/* It goes with the caller's memory context. */
-static PulsarLog *
-open_cluster(const PulsarServer *server)
-{
-	if (server->url == NULL)
-		elog(ERROR, "server \"%s\" is not a cluster", server->name);
-	return pulsar_log_open(server);
-}
-
 PG_FUNCTION_INFO_V1(pulsar_sql_resolve);
 
-/* (server, topic) to (server, embedded, auto_create_topics, topic, namespace) */
+/* (server, topic, changing) to (server, embedded, auto_create_topics, topic, namespace, alias) */
 Datum
 pulsar_sql_resolve(PG_FUNCTION_ARGS)
 {
 	PulsarServer *server = pulsar_resolve_server(TEXT_ARG(0), GetUserId());
-	bool no_topic = PG_ARGISNULL(1);
-	Datum values[] = {CStringGetTextDatum(server->name), BoolGetDatum(server->url == NULL),
-					  BoolGetDatum(server->auto_create_topics), 0, 0};
-	bool nulls[] = {false, false, false, no_topic, no_topic};
+	Datum values[] = {CStringGetTextDatum(server->name),		BoolGetDatum(server->url == NULL),
+					  BoolGetDatum(server->auto_create_topics), 0,
+					  CStringGetTextDatum(server->namespace),	PG_GETARG_DATUM(0)};
+	bool nulls[] = {false, false, false, PG_ARGISNULL(1), false, PG_ARGISNULL(0)};
 
 	/* What a cluster does is not undone, so a read-only transaction must not get that far. */
-	pulsar_xact_require_writable("a pulsar admin function");
-	if (!no_topic)
+	if (PG_GETARG_BOOL(2))
+	{
+		pulsar_xact_require_writable("a pulsar admin function");
+		pulsar_xact_revise();
+	}
+	if (!PG_ARGISNULL(1))
 	{
 		PulsarTopicName name = pulsar_check_topic(TEXT_ARG(1), server->namespace, false);
 
 		values[3] = CStringGetTextDatum(name.full);
 		values[4] = CStringGetTextDatum(name.namespace);
 	}
-	return result_row(fcinfo, values, nulls);
+	return pulsar_result_row(fcinfo, values, nulls);
 }
 
 PG_FUNCTION_INFO_V1(pulsar_sql_scopes);
@@ -79,7 +64,7 @@ pulsar_sql_scopes(PG_FUNCTION_ARGS)
 											  TEXT_ARG(2), false, GetUserId());
 	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
 	bool expand = PG_GETARG_BOOL(3);
-	PulsarLog *log = pulsar_log_open(selection.server);
+	PulsarLog *log = expand ? pulsar_log_open(selection.server) : NULL;
 	List *items = expand ? pulsar_selection_targets(&selection, log) : selection.scopes;
 	ListCell *cell;
 
@@ -91,7 +76,8 @@ pulsar_sql_scopes(PG_FUNCTION_ARGS)
 		(void) accumArrayResult(names, CStringGetTextDatum(name->full), false, TEXTOID,
 								CurrentMemoryContext);
 	}
-	pulsar_log_close(log);
+	if (log)
+		pulsar_log_close(log);
 	return makeArrayResult(names, CurrentMemoryContext);
 }
 
@@ -118,9 +104,23 @@ pulsar_sql_check_name(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* Whatever their case, and however their words are joined. */
+static bool
+same_words(const char *a, const char *b)
+{
+	do
+	{
+		a += strspn(a, "_- ");
+		b += strspn(b, "_- ");
+		if (pg_ascii_tolower(*a) != pg_ascii_tolower(*b++))
+			return false;
+	} while (*a++);
+	return true;
+}
+
 PG_FUNCTION_INFO_V1(pulsar_sql_choose);
 
-/* (kind, name, choices): the choice that "name" means, whatever its case; or an error. */
+/* (kind, name, choices): the choice that "name" means; or an error. */
 Datum
 pulsar_sql_choose(PG_FUNCTION_ARGS)
 {
@@ -135,7 +135,7 @@ pulsar_sql_choose(PG_FUNCTION_ARGS)
 	for (int i = 0; i < count; i++)
 	{
 		known[i] = TextDatumGetCString(choices[i]);
-		if (pg_strcasecmp(name, known[i]) == 0)
+		if (same_words(name, known[i]))
 			PG_RETURN_TEXT_P(cstring_to_text(known[i]));
 	}
 	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, TEXT_ARG(0), name, known);
@@ -157,113 +157,121 @@ pulsar_sql_bytes(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(pulsar_parse_bytes(TEXT_ARG(0), TEXT_ARG(1)));
 }
 
-PG_FUNCTION_INFO_V1(pulsar_sql_cluster_check);
-
-Datum
-pulsar_sql_cluster_check(PG_FUNCTION_ARGS)
-{
-	PulsarLog *log = open_cluster(pulsar_resolve_server(TEXT_ARG(0), GetUserId()));
-	int limit;
-
-	pulsar_cluster_check(log);
-	limit = pulsar_log_max_message_size(log);
-	if (limit != 0 && limit != log->server->max_message_size)
-		pulsar_server_note_limit(log->server->name, limit);
-	pulsar_log_close(log);
-	PG_RETURN_VOID();
-}
-
-static char *
-utf8_argument(FunctionCallInfo fcinfo, int number)
-{
-	char *text = TEXT_ARG(number);
-
-	return text ? pg_server_to_any(text, (int) strlen(text), PG_UTF8) : NULL;
-}
-
-PG_FUNCTION_INFO_V1(pulsar_sql_cluster_request);
-
-/* (server, action, name, method, path, body, tolerated statuses) to (status, answer) */
-Datum
-pulsar_sql_cluster_request(PG_FUNCTION_ARGS)
-{
-	PulsarLog *log = open_cluster(pulsar_resolve_server(TEXT_ARG(0), GetUserId()));
-	ArrayIterator statuses = array_create_iterator(PG_GETARG_ARRAYTYPE_P(6), 0, NULL);
-	Datum values[2] = {0};
-	bool nulls[2] = {false, true};
-	List *tolerated = NIL;
-	char *answer;
-	Datum status;
-	bool isnull;
-
-	while (array_iterate(statuses, &status, &isnull))
-		tolerated = lappend_int(tolerated, DatumGetInt32(status));
-	values[0] = Int32GetDatum(pulsar_cluster_request(log, TEXT_ARG(3), utf8_argument(fcinfo, 4),
-													 utf8_argument(fcinfo, 5), tolerated,
-													 TEXT_ARG(1), TEXT_ARG(2), &answer));
-	pulsar_log_close(log);
-
-	if (answer && answer[0] != '\0')
-	{
-		PulsarError error;
-
-		nulls[1] = false;
-		pulsar_refuse(&error, ERRCODE_PROTOCOL_VIOLATION, "the answer is not JSON");
-		if (!pulsar_decode_jsonb(answer, (int) strlen(answer), &values[1]))
-			pulsar_give_up(&error, TEXT_ARG(1), TEXT_ARG(2));
-	}
-	return result_row(fcinfo, values, nulls);
-}
-
-static PulsarLogTopic *
-open_cluster_topic(FunctionCallInfo fcinfo, const char *subscription, bool may_create)
-{
-	PulsarTarget target =
-		pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), subscription, false, GetUserId());
-
-	return pulsar_log_topic(open_cluster(target.server), target.topic.full, subscription,
-							may_create);
-}
-
-PG_FUNCTION_INFO_V1(pulsar_sql_cluster_create_topic);
-
-Datum
-pulsar_sql_cluster_create_topic(PG_FUNCTION_ARGS)
-{
-	PulsarLogTopic *topic = open_cluster_topic(fcinfo, NULL, false);
-	bool created = pulsar_cluster_create_topic(topic, PG_GETARG_INT32(2));
-
-	pulsar_log_close(topic->log);
-	PG_RETURN_BOOL(created);
-}
-
-PG_FUNCTION_INFO_V1(pulsar_sql_cluster_subscribe);
-
-Datum
-pulsar_sql_cluster_subscribe(PG_FUNCTION_ARGS)
-{
-	PulsarLogTopic *topic = open_cluster_topic(fcinfo, TEXT_ARG(2), true);
-	bool created = pulsar_cluster_subscribe(topic, PG_GETARG_BOOL(3));
-
-	pulsar_log_close(topic->log);
-	PG_RETURN_BOOL(created);
-}
-
 PG_FUNCTION_INFO_V1(pulsar_sql_count_backlog);
 
-/* (server, topic, subscription, limit): counts by reading, delayed messages too. */
+/* (server, topic, subscription, limit) to (messages, entries): counts by reading, delayed messages
+ * too. */
 Datum
 pulsar_sql_count_backlog(PG_FUNCTION_ARGS)
 {
 	PulsarSelection selection =
 		pulsar_select(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, GetUserId());
 	PulsarWalk *walk = pulsar_walk_begin(&selection, (PulsarWalkOptions){.delayed = true});
-	int count = 0;
+	const PulsarReceived *received;
+	int messages = 0;
+	int entries = 0;
 
-	while (count < PG_GETARG_INT32(3) && pulsar_walk_next(walk))
-		count++;
+	for (; messages < PG_GETARG_INT32(3) && (received = pulsar_walk_next(walk)) != NULL; messages++)
+		entries += received->index == 0;
 	pulsar_walk_end(walk);
-	PG_RETURN_INT32(count);
+	return pulsar_result_row(fcinfo, (Datum[]){Int32GetDatum(messages), Int32GetDatum(entries)},
+							 (bool[]){false, false});
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_last_message_id);
+
+/* (server, topic, partition) */
+Datum
+pulsar_sql_last_message_id(PG_FUNCTION_ARGS)
+{
+	PulsarTarget target = pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), NULL, false, GetUserId());
+	PulsarLogTopic *topic =
+		pulsar_log_topic(pulsar_log_open(target.server), target.topic.full, NULL, false);
+	PulsarMessageId id = {PG_GETARG_INT32(2)};
+	PulsarStream *reader =
+		pulsar_log_reader(topic, id.partition, (PulsarReading){.start = PULSAR_LAST_POSITION});
+	PulsarEntry *entry = pulsar_log_read(topic, reader, 1);
+	PulsarEntryReader metadata;
+
+	if (entry == NULL && reader->end.entry > 0)
+		entry =
+			pulsar_log_read(topic,
+							pulsar_log_reader(topic, id.partition,
+											  (PulsarReading){.start = {reader->end.ledger,
+																		reader->end.entry - 1}}),
+							1);
+	if (entry)
+		id.position = (PulsarPosition){entry->ledger, entry->id,
+									   pulsar_entry_peek(&metadata, entry->data) ||
+											   !metadata.metadata->has_batch_size
+										   ? -1
+										   : entry->info.messages - 1};
+	pulsar_log_close(topic->log);
+	if (entry == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(pulsar_id_text(id)));
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_catch_up);
+
+/* (server, topics): waits for what has committed to be stored, unless shipping is in trouble. */
+Datum
+pulsar_sql_catch_up(PG_FUNCTION_ARGS)
+{
+	PulsarSelection selection = pulsar_select(TEXT_ARG(0), TEXT_ARG(1), NULL, false, GetUserId());
+	PulsarError reason;
+
+	(void) pulsar_await_shipping(&selection, &reason);
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_fence_shipping);
+
+/* (server, topic, forget): the shipper lets go of the topic, and stays away until the transaction
+ * ends. */
+Datum
+pulsar_sql_fence_shipping(PG_FUNCTION_ARGS)
+{
+	PulsarPlace place = {TEXT_ARG(0), TEXT_ARG(1)};
+	PulsarTopicState *state;
+
+	pulsar_xact_join();
+	pulsar_buffer_write();
+	pulsar_fence_raise(PULSAR_FENCE_SHIPPING, place);
+	state = pulsar_topic_state(place);
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	state->fences++;
+	if (PG_GETARG_BOOL(2))
+	{
+		state->progress = (PulsarProgress){0};
+		state->survey = (PulsarSurvey){0};
+		state->guarantee_known = false;
+	}
+	LWLockRelease(&pulsar_database->lock);
+	pulsar_wake_worker();
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_fence_trimming);
+
+Datum
+pulsar_sql_fence_trimming(PG_FUNCTION_ARGS)
+{
+	pulsar_fence_raise(PULSAR_FENCE_TRIMMING, (PulsarPlace){PULSAR_EMBEDDED, TEXT_ARG(0)});
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(pulsar_sql_retire);
+
+/* (server, topic, subscription): waits for its holders, and has the feeder let go for good if we
+ * commit. */
+Datum
+pulsar_sql_retire(PG_FUNCTION_ARGS)
+{
+	PulsarTarget target = pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, GetUserId());
+
+	pulsar_suspend(&target, true);
+	PG_RETURN_VOID();
 }
 
 PG_FUNCTION_INFO_V1(pulsar_sql_write_buffer);
@@ -272,26 +280,6 @@ Datum
 pulsar_sql_write_buffer(PG_FUNCTION_ARGS)
 {
 	pulsar_buffer_write();
-	PG_RETURN_VOID();
-}
-
-PG_FUNCTION_INFO_V1(pulsar_sql_wake_worker);
-
-Datum
-pulsar_sql_wake_worker(PG_FUNCTION_ARGS)
-{
-	pulsar_xact_join();
-	pulsar_xact_wake_worker();
-	PG_RETURN_VOID();
-}
-
-PG_FUNCTION_INFO_V1(pulsar_sql_revise);
-
-Datum
-pulsar_sql_revise(PG_FUNCTION_ARGS)
-{
-	pulsar_xact_join();
-	pulsar_xact_revise();
 	PG_RETURN_VOID();
 }
 

@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "utils/wait_event.h"
-
 #include "api/attach.h"
 #include "api/flush.h"
 #include "log/wait.h"
@@ -48,12 +46,19 @@ pulsar_attend(const PulsarTarget *target)
 {
 	PulsarSubscriptionName name = pulsar_target_subscription(target);
 	PulsarSubscription *subscription = pulsar_subscription_find(name, false);
+	bool dropped = subscription && subscription->dropped;
 
-	/* An unlocked read, since being wrong costs only a check. */
-	if (subscription == NULL || !subscription->attached)
+	/* Unlocked reads, since being wrong costs only a check. */
+	if (subscription == NULL || dropped || !subscription->attached)
 	{
 		check_exists(target, false);
 		subscription = pulsar_subscription_find(name, true);
+		if (dropped)
+		{
+			LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+			subscription->dropped = false;
+			LWLockRelease(&subscription->lock);
+		}
 	}
 	return (PulsarAttendance){target, {subscription}, GetCurrentTimestamp()};
 }
@@ -78,6 +83,8 @@ pulsar_feeder_lost(const PulsarAttendance *attendance, bool hasty, PulsarError *
 	TimestampTz since = attendance->since;
 	bool fresh;
 
+	if (subscription->dropped)
+		pulsar_no_subscription(subscription->topic, subscription->name);
 	pulsar_clear_error(reason);
 	LWLockAcquire(&subscription->lock, LW_SHARED);
 	if (pulsar_progress_stall(&subscription->progress))
@@ -105,7 +112,7 @@ pulsar_await_change(ConditionVariable *changed, TimestampTz deadline)
 
 	if (ConditionVariableTimedSleep(changed,
 									TimestampDifferenceMilliseconds(now, Min(deadline, pulse)),
-									PG_WAIT_EXTENSION) &&
+									WaitEventExtensionNew("PulsarSubscription")) &&
 		!pulsar_worker_running())
 		pulsar_wake_worker();
 }
@@ -174,14 +181,15 @@ is_served(PulsarSubscription *subscription)
 
 /* A worker that dies stops serving as it goes, so only one that is stuck can keep us waiting. */
 void
-pulsar_suspend(const PulsarTarget *target)
+pulsar_suspend(const PulsarTarget *target, bool dropping)
 {
 	PulsarSubscription *subscription;
 	TimestampTz deadline;
 
-	check_exists(target, true);
+	if (!dropping)
+		check_exists(target, true);
 	subscription = pulsar_subscription_find(pulsar_target_subscription(target), true);
-	pulsar_lease_suspend(subscription);
+	pulsar_lease_suspend(subscription, dropping);
 	deadline = pulsar_patience(target->server, GetCurrentTimestamp(), NULL);
 	pulsar_wake_worker();
 	while (is_served(subscription))

@@ -37,6 +37,6 @@ pg_noreturn extern void pulsar_cannot_consume(const PulsarTarget *target,
 extern void pulsar_await_partition(PulsarAttendance *attendance, int partition);
 
 /* Waits for the holders and the feeder, and keeps them away until the transaction ends. */
-extern void pulsar_suspend(const PulsarTarget *target);
+extern void pulsar_suspend(const PulsarTarget *target, bool dropping);
 
 #endif

@@ -17,6 +17,7 @@
 #include "utils/timestamp.h"
 
 #include "api/buffer.h"
+#include "api/outbox.h"
 #include "api/target.h"
 #include "api/xact.h"
 #include "log/wait.h"
@@ -271,6 +272,7 @@ admit(PulsarDestination *destination, const PulsarMessage *message)
 	if (destination->epoch != epoch || destination->configuration != pulsar_configuration_peek() ||
 		XactReadOnly)
 		pulsar_buffer_resolve(destination);
+	pulsar_check_outbox_room();
 	if (pulsar_entry_size_bound(message) > destination->max_message_size)
 		check_chunking(pulsar_buffer_place(destination), message, destination->max_message_size);
 }

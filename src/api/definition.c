@@ -212,11 +212,14 @@ pulsar_message_definition(TupleDesc desc)
 	PulsarDefinition *definition = palloc0(sizeof(PulsarDefinition));
 
 	definition->desc = desc;
-	for (int i = 1; i < desc->natts; i++)
+	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);
-		PulsarColumn *column = palloc(sizeof(PulsarColumn));
+		PulsarColumn *column;
 
+		if (strcmp(NameStr(attribute->attname), "receipt") == 0)
+			continue;
+		column = palloc(sizeof(PulsarColumn));
 		*column = (PulsarColumn){.attnum = attribute->attnum,
 								 .name = NameStr(attribute->attname),
 								 .binary = attribute->atttypid == BYTEAOID};

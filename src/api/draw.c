@@ -20,6 +20,7 @@
 #include "api/flush.h"
 #include "log/wait.h"
 #include "store/clock.h"
+#include "store/gate.h"
 
 /* How often a call that waits looks for new topics that match its pattern. */
 #define EXPAND_MS 1000
@@ -37,6 +38,8 @@ typedef struct Tap
 {
 	PulsarAttendance attendance;
 	PulsarTake take; /* the latest */
+	bool paused;
+	uint64 revision; /* when that was read */
 } Tap;
 
 typedef struct Drawing
@@ -144,6 +147,20 @@ emit(Drawing *drawing, const Tap *tap, const PulsarPortion *portion)
 	MemoryContextReset(drawing->entry_context);
 }
 
+static bool
+is_paused(Tap *tap)
+{
+	uint64 revision = pg_atomic_read_u64(&pulsar_database->revisions);
+	bool was_paused = tap->paused;
+
+	if (revision != tap->revision)
+		tap->paused = pulsar_is_paused(pulsar_target_subscription(tap->attendance.target));
+	tap->revision = revision;
+	if (was_paused && !tap->paused)
+		pulsar_request_sync(&tap->attendance);
+	return tap->paused;
+}
+
 /* Takes once from each topic, starting at any so that none starves.  Says whether it got anything.
  */
 static bool
@@ -158,7 +175,9 @@ take_round(Drawing *drawing)
 		Tap *tap = list_nth(drawing->taps, (int) ((first + i) % count));
 		ListCell *cell;
 
-		tap->take = pulsar_take_messages(&tap->attendance.source, &drawing->demand);
+		tap->take = is_paused(tap)
+						? (PulsarTake){.settled = true}
+						: pulsar_take_messages(&tap->attendance.source, &drawing->demand);
 		if (tap->take.portions == NIL)
 			continue;
 		ConditionVariableCancelSleep();
@@ -178,7 +197,10 @@ request_syncs(Drawing *drawing, Stage stage)
 
 	drawing->stage = stage;
 	foreach(cell, drawing->taps)
-		pulsar_request_sync(&((Tap *) lfirst(cell))->attendance);
+	{
+		if (!((Tap *) lfirst(cell))->paused)
+			pulsar_request_sync(&((Tap *) lfirst(cell))->attendance);
+	}
 }
 
 /* The feeders have caught up for the first time.  Returns false if the call should end. */

@@ -11,7 +11,6 @@
 #include "access/xlog.h"
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
-#include "utils/wait_event.h"
 
 #include "api/flush.h"
 #include "log/wait.h"
@@ -30,7 +29,8 @@ typedef struct Flush
 	PulsarPlace place;				  /* with no topic, all of the server's */
 	const PulsarSelection *selection; /* if not NULL, only its topics */
 	PulsarOutboxKey end;
-	uint64 request; /* 0 until we have asked */
+	uint64 request;	 /* 0 until we have asked */
+	uint64 revision; /* a lasting stall from before this may have been mended */
 	bool on_standby;
 
 	/* Why it is not done. */
@@ -111,6 +111,7 @@ begin(PulsarPlace place)
 	Flush flush = {
 		.place = place, .on_standby = RecoveryInProgress(), .progress_at = GetCurrentTimestamp()};
 
+	flush.revision = pg_atomic_read_u64(&pulsar_database->revisions);
 	flush.end.lsn = flush.on_standby ? GetXLogReplayRecPtr(NULL) : GetXLogInsertRecPtr();
 	return flush;
 }
@@ -131,14 +132,17 @@ worker_is_past(Flush *flush)
 	foreach(cell, states)
 	{
 		PulsarTopicState *state = lfirst(cell);
+		bool stalled;
 
 		if (!pulsar_outbox_before(state->unsent_from, flush->end))
 			continue;
 		past = false;
 		flush->progress_at = Max(flush->progress_at, state->progress.progress_at);
-		if (pulsar_progress_stall(&state->progress))
+		stalled = pulsar_progress_stall(&state->progress) &&
+				  (state->stalled_revision >= flush->revision || !state->progress.error.lasting);
+		if (stalled)
 			flush->reason = state->progress.error;
-		if (pulsar_progress_stall(&state->progress) || !pulsar_failed(&flush->reason))
+		if (stalled || !pulsar_failed(&flush->reason))
 			flush->topic = state->topic; /* which never changes */
 	}
 	LWLockRelease(&pulsar_database->lock);
@@ -192,7 +196,7 @@ await(Flush *flush, TimestampTz deadline, const PulsarServer *server)
 			break;
 		(void) ConditionVariableTimedSleep(
 			&pulsar_database->shipped, TimestampDifferenceMilliseconds(now, Min(deadline, pulse)),
-			PG_WAIT_EXTENSION);
+			WaitEventExtensionNew("PulsarShipping"));
 	}
 	ConditionVariableCancelSleep();
 	return finished;

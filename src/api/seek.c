@@ -72,7 +72,7 @@ seek_topic(const PulsarTarget *target, PulsarLog *log, PulsarSeek to, const Puls
 		check_stored(topic, pulsar_partition_at(topic->partitions, Max(only, 0)), *id);
 	}
 
-	pulsar_suspend(target);
+	pulsar_suspend(target, false);
 	for (int i = Max(only, 0);
 		 i < (only >= 0 ? only + 1 : pulsar_partition_count(topic->partitions)); i++)
 		seek_partition(target, topic, pulsar_partition_at(topic->partitions, i), &terms, to);
@@ -116,5 +116,6 @@ pulsar_seek(PG_FUNCTION_ARGS)
 	foreach(cell, targets)
 		seek_topic(lfirst(cell), log, to, PG_ARGISNULL(2) ? &id : NULL);
 	pulsar_log_close(log);
+	pulsar_xact_revise();
 	PG_RETURN_VOID();
 }

@@ -10,7 +10,6 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/wait_event.h"
 
 #include "api/buffer.h"
 #include "api/compose.h"
@@ -107,7 +106,7 @@ await_row(const PulsarTopicState *state, PulsarOutboxKey row, TimestampTz deadli
 		if ((remaining = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) <= 0)
 			report_timeout(state);
 		(void) ConditionVariableTimedSleep(&pulsar_database->shipped, Min(remaining, PULSE_MS),
-										   PG_WAIT_EXTENSION);
+										   WaitEventExtensionNew("PulsarShipping"));
 	}
 	ConditionVariableCancelSleep();
 }

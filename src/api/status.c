@@ -13,8 +13,12 @@
 #include "api/leg.h"
 #include "log/wait.h"
 #include "queue/window.h"
+#include "store/clock.h"
 #include "store/process.h"
 #include "store/topic.h"
+
+#define ABSENT_MS 3000
+#define SKIP_SHOWN_MS (SECS_PER_DAY * 1000)
 
 enum
 {
@@ -31,6 +35,10 @@ enum
 	OUT_LAST_ERROR,
 	OUT_LAST_ERROR_AT,
 	OUT_WARNING,
+	OUT_STALLED_SINCE,
+	OUT_OLDEST_AT,
+	OUT_ATTACHED,
+	OUT_KEYED_CONSUMERS,
 	OUT_COLUMNS
 };
 
@@ -65,12 +73,41 @@ begin_row(const char *kind, const PulsarProgress *progress)
 	set(&row, OUT_TOTAL_MESSAGES, Int64GetDatum(progress->total_messages));
 	if (progress->progress_at != 0)
 		set(&row, OUT_LAST_PROGRESS_AT, TimestampTzGetDatum(progress->progress_at));
+	if (stall)
+		set(&row, OUT_STALLED_SINCE, TimestampTzGetDatum(progress->failing_since));
 	if (progress->error_at != 0)
 	{
 		set_text(&row, OUT_LAST_ERROR, pulsar_error_text(&progress->error));
 		set(&row, OUT_LAST_ERROR_AT, TimestampTzGetDatum(progress->error_at));
 	}
 	return row;
+}
+
+/* It is dead and cannot start, or stopped, or stuck. */
+static void
+check_worker_alive(PulsarProgress *progress)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz alive_at;
+	int pid;
+
+	LWLockAcquire(&pulsar_anchor->lock, LW_SHARED);
+	alive_at = pulsar_database->wanted ? pulsar_database->alive_at : 0;
+	pid = pulsar_database->worker_pid;
+	LWLockRelease(&pulsar_anchor->lock);
+
+	if (pulsar_worker_stall(&progress->error))
+	{
+		if (progress->failing_since != 0)
+			return;
+	}
+	else if (alive_at == 0 || !TimestampDifferenceExceeds(alive_at, now, ABSENT_MS))
+		return;
+	else
+		pulsar_fail(&progress->error, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+					"the worker is not %s", pid == 0 ? "running" : "responding");
+	progress->failing_since = alive_at != 0 ? alive_at : now;
+	progress->error_at = now;
 }
 
 static Row
@@ -82,8 +119,7 @@ worker_row(void)
 	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
 	progress = pulsar_database->progress;
 	LWLockRelease(&pulsar_database->lock);
-	if (pulsar_worker_stall(&progress.error) && progress.failing_since == 0)
-		progress.failing_since = progress.error_at = GetCurrentTimestamp();
+	check_worker_alive(&progress);
 
 	row = begin_row("worker", &progress);
 	if (RecoveryInProgress())
@@ -111,6 +147,10 @@ topic_row(const PulsarTopicState *shared)
 	set_text(&row, OUT_TOPIC, shared->topic);
 	if (state.guarantee_known)
 		set(&row, OUT_EXACTLY_ONCE, BoolGetDatum(state.exactly_once));
+	if (state.survey.unkept)
+		set_text(&row, OUT_WARNING,
+				 "the topic has no subscription and no retention, so it keeps nothing");
+	set(&row, OUT_KEYED_CONSUMERS, BoolGetDatum(state.survey.keyed_consumers));
 	return row;
 }
 
@@ -118,6 +158,8 @@ static Row
 subscription_row(PulsarSubscription *subscription)
 {
 	int64 backlog = 0;
+	int64 oldest = 0;
+	TimestampTz time;
 	Row row;
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
@@ -134,7 +176,15 @@ subscription_row(PulsarSubscription *subscription)
 
 		(void) pulsar_window_count(partition, &messages);
 		backlog += messages + partition->beyond;
+		oldest = pulsar_sooner(oldest, pulsar_window_oldest(partition));
 	}
+	if (oldest != 0 && pulsar_from_unix_ms(oldest, &time))
+		set(&row, OUT_OLDEST_AT, TimestampTzGetDatum(time));
+	if (!TimestampDifferenceExceeds(subscription->skipped_at, GetCurrentTimestamp(), SKIP_SHOWN_MS))
+		set_text(
+			&row, OUT_WARNING,
+			"messages were skipped by a TTL, a quota or an operator, or another consumer took them");
+	set(&row, OUT_ATTACHED, BoolGetDatum(subscription->ready));
 	if (subscription->ready)
 		set(&row, OUT_BACKLOG, Int64GetDatum(backlog));
 	LWLockRelease(&subscription->lock);
@@ -170,9 +220,16 @@ pulsar_activity(PG_FUNCTION_ARGS)
 
 	put(call, worker_row());
 	pulsar_foreach_shared(PulsarTopicState, state, topics)
-		put(call, topic_row(state));
+	{
+		if (state->progress.progress_at != 0 ||
+			state->progress.error_at != 0) /* else the outbox tells all */
+			put(call, topic_row(state));
+	}
 	pulsar_foreach_shared(PulsarSubscription, subscription, subscriptions)
-		put(call, subscription_row(subscription));
+	{
+		if (!subscription->dropped)
+			put(call, subscription_row(subscription));
+	}
 	return (Datum) 0;
 }
 

@@ -35,9 +35,8 @@ before_commit(bool preparing)
 
 	/* COMMIT PREPARED runs no callback, so the worker would not hear of the change. */
 	if (preparing && revised)
-		ereport(
-			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("cannot PREPARE a transaction that has changed a subscription or its policies"));
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot PREPARE a transaction that has administered topics"));
 	if (!pulsar_buffer_in_use() && !pulsar_lease_any())
 	{
 		pulsar_buffer_write_through();
@@ -81,7 +80,10 @@ on_transaction(XactEvent event, void *arg)
 		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:
 			if (revised)
+			{
+				pg_atomic_write_u64(&pulsar_database->outbox_full_until, 0);
 				pg_atomic_fetch_add_u64(&pulsar_database->revisions, 1);
+			}
 			if (wake_worker)
 				(void) pulsar_request_shipping();
 			pulsar_lease_commit();

@@ -11,7 +11,7 @@ extern void pulsar_xact_join(void);
 /* Has the worker look at the tables once this transaction has committed. */
 extern void pulsar_xact_wake_worker(void);
 
-/* The same, and has it read the terms and replays of subscriptions again. */
+/* The same, and has it read policies, pauses and replays again, and retry what has stalled. */
 extern void pulsar_xact_revise(void);
 
 /* Raises an error on a standby or in a read-only transaction. */

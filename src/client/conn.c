@@ -6,7 +6,6 @@
 
 #include "client/handle.h"
 
-#define CLIENT_VERSION "PostgreSQL-pulsar-1.0"
 #define PROTOCOL_VERSION 21
 
 #define KEEP_ALIVE_MS 30000
@@ -74,7 +73,7 @@ pulsar_conn_to(PulsarClient *client, const PulsarAddress *address, const char *p
 	dlist_init(&conn->handles);
 	MemoryContextSwitchTo(caller);
 
-	connect.client_version = CLIENT_VERSION;
+	connect.client_version = PULSAR_CLIENT_VERSION;
 	connect.proxy_to = conn->proxy_to;
 	PULSAR_SET(connect, protocol_version, PROTOCOL_VERSION);
 	pulsar_frame_append(&conn->greeting.bytes, PULSAR__COMMAND__TYPE__CONNECT, &connect,

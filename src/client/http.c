@@ -83,8 +83,9 @@ static void
 try_host(PulsarHttp *http)
 {
 	const PulsarUrl *admin = &http->client->admin_url;
-	char *url = psprintf("%s://%s%s/admin/v2/%s", admin->tls ? "https" : "http",
-						 admin->addresses[http->client->admin_host].label, admin->path, http->path);
+	char *url = psprintf("%s://%s%s%s%s", admin->tls ? "https" : "http",
+						 admin->addresses[http->client->admin_host].label, admin->path,
+						 http->path[0] == '/' ? "" : "/admin/v2/", http->path);
 
 	http->hosts_tried++;
 	if (curl_easy_setopt(http->easy, CURLOPT_URL, url) != CURLE_OK ||

@@ -37,7 +37,8 @@ typedef struct PulsarHttp
 	char reason[CURL_ERROR_SIZE];
 } PulsarHttp;
 
-/* "path" follows /admin/v2/, and is encoded already.  "body" is JSON, or NULL. */
+/* "path" follows /admin/v2/ unless it begins with a slash, and is encoded already.  "body" is JSON,
+ * or NULL. */
 extern PulsarHttp *pulsar_http_start(PulsarClient *client, const char *method, const char *path,
 									 const char *body);
 extern void pulsar_http_free(PulsarHttp *http);

@@ -124,5 +124,6 @@ const PulsarEngine pulsar_broker_engine = {
 	.seek = seek,
 	.list = list_topics,
 	.acknowledged = pulsar_broker_acknowledged,
+	.survey = pulsar_broker_survey,
 	.count = count_messages,
 };

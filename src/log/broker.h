@@ -5,6 +5,8 @@
 #ifndef PULSAR_BROKER_H
 #define PULSAR_BROKER_H
 
+#include "utils/jsonb.h"
+
 #include "client/consumer.h"
 #include "client/http.h"
 #include "log/log.h"
@@ -34,6 +36,7 @@ typedef struct PulsarBrokerTopic
 	PulsarRequest request;
 	PulsarConsumer *consumer;
 	PulsarHttp *http;
+	bool asking_retention; /* in a survey */
 } PulsarBrokerTopic;
 
 extern const PulsarEngine pulsar_broker_engine;
@@ -51,6 +54,11 @@ extern char *pulsar_broker_path(const PulsarBrokerTopic *topic, int partition, c
 /* Waits for the outcome of a REST request. */
 extern PulsarHttp *pulsar_broker_request(PulsarLog *log, const char *method, const char *path,
 										 const char *body);
+
+/* The JSON object that a request was answered with, less what is not ASCII; or NULL. */
+extern Jsonb *pulsar_broker_answer(PulsarHttp *http);
+
+extern bool pulsar_broker_survey(PulsarLogTopic *base, PulsarSurvey *survey);
 
 extern PulsarConsumer *pulsar_broker_consumer(PulsarBrokerTopic *topic, int partition,
 											  PulsarConsumerOptions options);

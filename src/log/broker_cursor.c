@@ -98,17 +98,17 @@ cursor_name(const char *subscription)
 }
 
 /* All that we read is ASCII, and the rest must not offend the server's encoding. */
-static JsonbContainer *
-parse_stats(const PulsarLogTopic *topic, char *body)
+Jsonb *
+pulsar_broker_answer(PulsarHttp *http)
 {
-	if (body == NULL || body[0] != '{')
-		unreadable(topic);
-	for (char *at = body; *at; at++)
+	if (http->body == NULL || http->body[0] != '{')
+		return NULL;
+	for (char *at = http->body; *at; at++)
 	{
 		if (IS_HIGHBIT_SET(*at))
 			*at = '?';
 	}
-	return &DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(body)))->root;
+	return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(http->body)));
 }
 
 /* Retries, since a topic that is moving between brokers answers with errors for a moment. */
@@ -139,6 +139,7 @@ static JsonbContainer *
 fetch_cursors(PulsarBrokerTopic *topic, int partition)
 {
 	JsonbValue *cursors = NULL;
+	Jsonb *stats;
 	PulsarHttp *http;
 
 	if (topic->base.log->server->admin_url == NULL || !pulsar_is_persistent(topic->name))
@@ -150,8 +151,8 @@ fetch_cursors(PulsarBrokerTopic *topic, int partition)
 	{
 		if (pulsar_failed(&http->error))
 			pulsar_give_up(&http->error, ACTION, topic->base.name);
-		cursors = member(parse_stats(&topic->base, http->body), "cursors", jbvBinary);
-		if (cursors == NULL)
+		stats = pulsar_broker_answer(http);
+		if (stats == NULL || (cursors = member(&stats->root, "cursors", jbvBinary)) == NULL)
 			unreadable(&topic->base);
 	}
 	pulsar_http_free(http);

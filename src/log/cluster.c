@@ -31,14 +31,25 @@ pulsar_broker_request(PulsarLog *log, const char *method, const char *path, cons
 	return http;
 }
 
+char *
+pulsar_cluster_encode(const char *text)
+{
+	return pulsar_http_encode(text);
+}
+
 int
 pulsar_cluster_request(PulsarLog *log, const char *method, const char *path, const char *body,
 					   const List *tolerated, const char *action, const char *name, char **answer)
 {
-	PulsarHttp *http = pulsar_broker_request(log, method, pulsar_http_encode(path), body);
+	PulsarHttp *http = pulsar_broker_request(log, method, path, body);
 	int status = http->status;
 	bool failed = pulsar_failed(&http->error);
 
+	if (!failed && http->body && strlen(http->body) != http->body_size)
+	{
+		pulsar_refuse(&http->error, ERRCODE_PROTOCOL_VIOLATION, "the answer is not JSON");
+		failed = true;
+	}
 	if (failed && !list_member_int(tolerated, status))
 		pulsar_give_up(&http->error, action, name);
 	*answer = http->body && !failed ? pstrdup(http->body) : NULL;

@@ -10,6 +10,9 @@
 /* Checks that both URLs answer. */
 extern void pulsar_cluster_check(PulsarLog *log);
 
+/* For a path: percent-encodes all but the slashes. */
+extern char *pulsar_cluster_encode(const char *text);
+
 /*
  * Makes a REST request, and returns its status and the body in UTF-8, or NULL.  A status outside
  * 2xx and "tolerated" raises "could not <action> "<name>"".

@@ -15,6 +15,7 @@
 #include "log/embedded.h"
 #include "log/ledger.h"
 #include "log/wait.h"
+#include "store/fence.h"
 #include "store/work.h"
 #include "wire/name.h"
 
@@ -133,7 +134,7 @@ static int64
 locate(const PulsarLedger *ledger, int64 end, PulsarSeek to)
 {
 	if (to.publish_time != 0)
-		return pulsar_ledger_search(ledger, end, to.publish_time);
+		return pulsar_ledger_search(ledger, end, PULSAR_BY_PUBLISH_TIME, to.publish_time);
 	if (to.position.ledger != ledger->id)
 		return to.position.ledger < ledger->id ? ledger->first_entry : end;
 	return Min(Max(to.position.entry, ledger->first_entry), end);
@@ -176,6 +177,10 @@ subscriber_bounds(PulsarStream *base, PulsarBounds *bounds)
 	Stream *stream = (Stream *) base;
 	int64 end = pulsar_ledger_end_of(stream->ledger).entry;
 
+	/* A TTL or a quota may have moved it. */
+	stream->mark =
+		Max(stream->mark, pulsar_ledger_mark(stream->ledger, stream->topic->subscription));
+	stream->next_entry = Max(stream->next_entry, stream->mark);
 	*bounds = (PulsarBounds){.floor = pulsar_entry_start(stream->ledger, stream->mark),
 							 .end = pulsar_entry_start(stream->ledger, end),
 							 .backlog = -1};
@@ -249,9 +254,12 @@ open_subscriber(PulsarLogTopic *topic, int partition, const PulsarTerms *terms)
 static PulsarPosition
 seek(PulsarLogTopic *topic, int partition, const PulsarTerms *terms, PulsarSeek to)
 {
-	PulsarLedger ledger = pulsar_ledger_get(pulsar_ledger_find(topic->name, partition));
-	int64 mark = locate(&ledger, pulsar_ledger_end(&ledger).entry, to);
+	PulsarLedger ledger;
+	int64 mark;
 
+	pulsar_fence_raise(PULSAR_FENCE_TRIMMING, (PulsarPlace){PULSAR_EMBEDDED, topic->name});
+	ledger = pulsar_ledger_get(pulsar_ledger_find(topic->name, partition));
+	mark = locate(&ledger, pulsar_ledger_end(&ledger).entry, to);
 	(void) read_mark(topic, ledger.id);
 	pulsar_ledger_set_mark(ledger.id, topic->subscription, mark);
 	return pulsar_entry_start(ledger.id, mark);
@@ -312,6 +320,15 @@ count_messages(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
 	return Max(count, 0);
 }
 
+static bool
+survey(PulsarLogTopic *topic, PulsarSurvey *survey)
+{
+	survey->unkept = describe(topic) && pulsar_embedded_limits(topic->name).retention_time == 0 &&
+					 pulsar_ledger_lowest_mark(pulsar_ledger_find(
+						 topic->name, pulsar_partition_at(topic->partitions, 0))) == PG_INT64_MAX;
+	return true;
+}
+
 const PulsarEngine pulsar_embedded_engine = {
 	.topic_size = sizeof(PulsarLogTopic),
 	.describe = describe,
@@ -321,5 +338,6 @@ const PulsarEngine pulsar_embedded_engine = {
 	.seek = seek,
 	.list = list_topics,
 	.acknowledged = acknowledged,
+	.survey = survey,
 	.count = count_messages,
 };

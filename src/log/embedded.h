@@ -5,12 +5,33 @@
 #ifndef PULSAR_EMBEDDED_H
 #define PULSAR_EMBEDDED_H
 
+#include "log/ledger.h"
 #include "log/log.h"
+
+/* A topic's policies, in milliseconds and bytes for each partition; -1 for no limit. */
+typedef struct PulsarLimits
+{
+	int64 retention_time;
+	int64 retention_size;
+	int64 ttl;
+	int64 quota;
+	bool evict; /* past the quota, skip the oldest rather than refuse the newest */
+} PulsarLimits;
 
 extern const PulsarEngine pulsar_embedded_engine;
 
 extern PulsarWriter *pulsar_embedded_writer(PulsarLogTopic *topic, int partition,
 											const PulsarWriterOptions *options);
+
+extern PulsarLimits pulsar_embedded_limits(const char *topic);
+
+/* That of the slowest subscription. */
+extern int64 pulsar_embedded_backlog_bytes(const PulsarLedger *ledger, PulsarLedgerPoint end);
+
+/* Has subscriptions skip what is past the TTL or the quota.  Returns when more will expire, or
+ * PG_INT64_MAX. */
+extern int64 pulsar_embedded_expire(const PulsarLedger *ledger, const PulsarLimits *limits,
+									int64 now);
 
 /* The worker's count of its appends to a ledger, whether or not they committed. */
 extern uint64 *pulsar_embedded_appends(int64 ledger);

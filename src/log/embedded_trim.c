@@ -7,28 +7,25 @@
  */
 #include "postgres.h"
 
-#include "executor/spi.h"
+#include "utils/hsearch.h"
 
 #include "log/embedded.h"
 #include "log/ledger.h"
 #include "store/clock.h"
+#include "store/fence.h"
 #include "store/server.h"
 #include "store/work.h"
 #include "wire/name.h"
 
 #define TRIM_DELAY_MS 500
 
-/* How long those attached to a non-persistent topic have to fetch an entry. */
-#define NON_PERSISTENT_MS 10000
-
 typedef struct LedgerState
 {
 	int64 id;
 	uint64 appends;
 	TimestampTz trim_at;
-	bool has_retention;
-	int64 retention_time; /* ms; these two are -1 for no limit */
-	int64 retention_size;
+	bool has_limits;
+	PulsarLimits limits;
 } LedgerState;
 
 static HTAB *states;
@@ -77,55 +74,44 @@ reconsider(int64 ledger)
 {
 	LedgerState *state = state_of(ledger);
 
-	state->has_retention = false;
+	state->has_limits = false;
 	schedule(state, 0);
-}
-
-static void
-read_retention(LedgerState *state, const char *topic)
-{
-	bool isnull;
-
-	pulsar_work_query("SELECT * FROM pulsar._embedded_retention($1)", 1, &topic);
-	state->retention_time =
-		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &isnull));
-	state->retention_size =
-		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 2, &isnull));
-	if (!pulsar_is_persistent(topic))
-	{
-		state->retention_time = NON_PERSISTENT_MS;
-		state->retention_size = -1;
-	}
-	state->has_retention = true;
-	SPI_finish();
 }
 
 /* Returns when to look again, unless it changes first. */
 static TimestampTz
 trim_ledger(LedgerState *state, TimestampTz now)
 {
+	const PulsarLimits *limits = &state->limits;
+	int64 unix_now = pulsar_to_unix_ms(now);
 	PulsarLedger ledger;
 	PulsarTrim trim;
 	int64 oldest;
+	int64 next;
 	char *topic;
 
 	if (!pulsar_ledger_read(state->id, &ledger, &topic))
 		return PULSAR_NEVER;
-	if (!state->has_retention)
-		read_retention(state, topic);
+	if (!pulsar_fence_enter(PULSAR_FENCE_TRIMMING, (PulsarPlace){PULSAR_EMBEDDED, topic}, false))
+		return TimestampTzPlusMilliseconds(now, TRIM_DELAY_MS);
+	if (!state->has_limits)
+		state->limits = pulsar_embedded_limits(topic);
+	state->has_limits = true;
 
+	next = pulsar_embedded_expire(&ledger, limits, unix_now);
 	trim.end = pulsar_is_persistent(topic) ? pulsar_ledger_lowest_mark(state->id) : PG_INT64_MAX;
-	trim.published_by =
-		state->retention_time < 0 ? -1 : pulsar_to_unix_ms(now) - state->retention_time;
-	trim.keep_bytes = state->retention_size < 0 ? PG_INT64_MAX : state->retention_size;
+	trim.published_by = limits->retention_time < 0 ? -1 : unix_now - limits->retention_time;
+	trim.keep_bytes = limits->retention_size < 0 ? PG_INT64_MAX : limits->retention_size;
 	oldest = pulsar_ledger_trim(&ledger, &trim);
 	pulsar_work_commit();
 
 	if (oldest == 0)
 		return now;
-	if (oldest == PG_INT64_MAX || state->retention_time < 0)
-		return PULSAR_NEVER;
-	return TimestampTzPlusMilliseconds(now, Max(oldest - trim.published_by, TRIM_DELAY_MS));
+	if (oldest != PG_INT64_MAX && limits->retention_time >= 0)
+		next = Min(next, oldest + limits->retention_time);
+	return next == PG_INT64_MAX
+			   ? PULSAR_NEVER
+			   : TimestampTzPlusMilliseconds(now, Max(next - unix_now, TRIM_DELAY_MS));
 }
 
 TimestampTz

@@ -8,17 +8,37 @@
 #include "utils/memutils.h"
 
 #include "log/embedded.h"
-#include "log/ledger.h"
+#include "store/shared.h"
 
 typedef struct Writer
 {
 	PulsarWriter base;
+	const char *topic;
 	int64 ledger;
+	uint64 revision; /* that the limits are of */
+	PulsarLimits limits;
 
 	/* Only the worker appends, so the end needs finding only once in a transaction. */
 	FullTransactionId transaction;
 	PulsarLedgerPoint end;
 } Writer;
+
+/* As on a broker, the append that passes the quota is the last to succeed. */
+static void
+find_end(Writer *writer)
+{
+	uint64 revision = pg_atomic_read_u64(&pulsar_database->revisions);
+	PulsarLedger ledger = pulsar_ledger_get(writer->ledger);
+
+	if (writer->revision != revision)
+		writer->limits = pulsar_embedded_limits(writer->topic);
+	writer->revision = revision;
+	writer->end = pulsar_ledger_end(&ledger);
+	if (writer->limits.quota >= 0 && !writer->limits.evict &&
+		pulsar_embedded_backlog_bytes(&ledger, writer->end) > writer->limits.quota)
+		ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("the topic is over its backlog quota"));
+}
 
 static void
 writer_send(PulsarWriter *base, PulsarSend *send)
@@ -28,7 +48,7 @@ writer_send(PulsarWriter *base, PulsarSend *send)
 	if (!FullTransactionIdIsValid(writer->transaction) ||
 		!FullTransactionIdEquals(writer->transaction, GetTopFullTransactionIdIfAny()))
 	{
-		writer->end = pulsar_ledger_end_of(writer->ledger);
+		find_end(writer);
 		writer->transaction = GetTopFullTransactionId();
 	}
 	pulsar_ledger_append(writer->ledger, writer->end, send->entry, send->count);
@@ -66,6 +86,7 @@ pulsar_embedded_writer(PulsarLogTopic *topic, int partition, const PulsarWriterO
 								  .close = writer_close,
 								  .attached = true,
 								  .guarantee = PULSAR_EXACTLY_ONCE};
+	writer->topic = topic->name;
 	writer->ledger = ledger;
 	return &writer->base;
 }

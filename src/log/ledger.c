@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/builtins.h"
+#include "utils/timestamp.h"
 
 #include "log/ledger.h"
 #include "store/table.h"
@@ -48,7 +50,9 @@ enum
 {
 	MARK_LEDGER,
 	MARK_SUBSCRIPTION,
-	MARK_ENTRY
+	MARK_ENTRY,
+	MARK_SKIPPED,
+	MARK_SKIPPED_AT
 };
 
 #define INT64_AT(scan, column) DatumGetInt64((scan)->values[column])
@@ -160,7 +164,8 @@ static PulsarLedgerPoint
 point_before(const PulsarScan *scan)
 {
 	return (PulsarLedgerPoint){INT64_AT(scan, ENTRY_ID), INT64_AT(scan, ENTRY_MESSAGES_BEFORE),
-							   INT64_AT(scan, ENTRY_BYTES_BEFORE)};
+							   INT64_AT(scan, ENTRY_BYTES_BEFORE),
+							   INT64_AT(scan, ENTRY_PUBLISH_TIME)};
 }
 
 PulsarLedgerPoint
@@ -203,21 +208,21 @@ pulsar_ledger_point(const PulsarLedger *ledger, int64 entry)
 }
 
 int64
-pulsar_ledger_search(const PulsarLedger *ledger, int64 end, int64 publish_time)
+pulsar_ledger_search(const PulsarLedger *ledger, int64 end, PulsarLedgerMeasure measure,
+					 int64 value)
 {
 	int64 low = ledger->first_entry;
 
 	while (low < end)
 	{
 		int64 middle = low + (end - low) / 2;
-		PulsarScan scan;
+		PulsarLedgerPoint point = pulsar_ledger_point(ledger, middle);
 
-		open_entries(&scan, ledger->id, middle, AccessShareLock);
-		if (pulsar_scan_next(&scan) && INT64_AT(&scan, ENTRY_PUBLISH_TIME) >= publish_time)
+		if (point.entry >= 0 &&
+			(measure == PULSAR_BY_BYTES ? point.bytes : point.publish_time) >= value)
 			end = middle;
 		else
 			low = middle + 1;
-		pulsar_scan_close(&scan);
 	}
 	return low;
 }
@@ -334,6 +339,36 @@ pulsar_ledger_set_mark(int64 id, const char *subscription, int64 mark)
 	if (pulsar_scan_next(&scan))
 		pulsar_scan_update(&scan, MARK_ENTRY, Int64GetDatum(mark));
 	pulsar_scan_close(&scan);
+}
+
+static int64
+messages_before(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entry)
+{
+	PulsarLedgerPoint point = pulsar_ledger_point(ledger, entry);
+
+	return point.entry < 0 ? end.messages : point.messages;
+}
+
+void
+pulsar_ledger_skip(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entry)
+{
+	PulsarScan scan;
+
+	open_marks(&scan, ledger->id, NULL, RowExclusiveLock);
+	while (pulsar_scan_next(&scan))
+	{
+		int64 skipped = messages_before(ledger, end, entry) -
+						messages_before(ledger, end, INT64_AT(&scan, MARK_ENTRY));
+
+		if (skipped <= 0)
+			continue;
+		scan.values[MARK_SKIPPED] = Int64GetDatum(INT64_AT(&scan, MARK_SKIPPED) + skipped);
+		scan.values[MARK_SKIPPED_AT] = TimestampTzGetDatum(GetCurrentTimestamp());
+		scan.nulls[MARK_SKIPPED_AT] = false;
+		pulsar_scan_update(&scan, MARK_ENTRY, Int64GetDatum(entry));
+	}
+	pulsar_scan_close(&scan);
+	CommandCounterIncrement();
 }
 
 int64

@@ -24,7 +24,15 @@ typedef struct PulsarLedgerPoint
 	int64 entry;
 	int64 messages;
 	int64 bytes;
+	int64 publish_time; /* of that entry, if it is stored */
 } PulsarLedgerPoint;
+
+/* What rises along a ledger. */
+typedef enum PulsarLedgerMeasure
+{
+	PULSAR_BY_PUBLISH_TIME,
+	PULSAR_BY_BYTES
+} PulsarLedgerMeasure;
 
 /* Which entries a trim may remove: those before "end" that are too old or too far back. */
 typedef struct PulsarTrim
@@ -59,8 +67,9 @@ extern PulsarLedgerPoint pulsar_ledger_end_of(int64 id);
  */
 extern PulsarLedgerPoint pulsar_ledger_point(const PulsarLedger *ledger, int64 entry);
 
-/* The first entry that was published at a time or after it; or "end". */
-extern int64 pulsar_ledger_search(const PulsarLedger *ledger, int64 end, int64 publish_time);
+/* The first entry whose point is at "value" or past it; or "end". */
+extern int64 pulsar_ledger_search(const PulsarLedger *ledger, int64 end,
+								  PulsarLedgerMeasure measure, int64 value);
 
 extern void pulsar_ledger_append(int64 id, PulsarLedgerPoint end, PulsarBytes entry, int messages);
 
@@ -76,6 +85,9 @@ extern int64 pulsar_ledger_trim(const PulsarLedger *ledger, const PulsarTrim *tr
 /* A subscription's mark is its first entry that is not acknowledged; -1 if it does not exist. */
 extern int64 pulsar_ledger_mark(int64 id, const char *subscription);
 extern void pulsar_ledger_set_mark(int64 id, const char *subscription, int64 mark);
+
+/* Moves the marks that are before "entry" up to it, and counts the messages that they skip. */
+extern void pulsar_ledger_skip(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entry);
 
 /* PG_INT64_MAX if there is no subscription. */
 extern int64 pulsar_ledger_lowest_mark(int64 id);

@@ -6,21 +6,26 @@
 
 #include "miscadmin.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "compat.h"
 #include "log/broker.h"
 #include "log/embedded.h"
+#include "store/gate.h"
 #include "store/server.h"
+#include "store/work.h"
 
 PulsarLog *
 pulsar_log_open(const PulsarServer *server)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pulsar log", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	PulsarLog *log = palloc0(sizeof(PulsarLog));
+	MemoryContext context;
+	MemoryContext caller;
+	PulsarLog *log;
 
+	if (server->url)
+		pulsar_check_cluster_open(server->name);
+	context = AllocSetContextCreate(CurrentMemoryContext, "pulsar log", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	log = palloc0(sizeof(PulsarLog));
 	log->context = context;
 	log->server = pulsar_server_copy(server);
 	log->transactional = server->url == NULL;
@@ -97,7 +102,9 @@ wait_for_sockets(const List *sockets, long timeout)
 		for (int i = 0; i < list_length(sockets); i += 2)
 			AddWaitEventToSet(set, list_nth_int(sockets, i + 1), list_nth_int(sockets, i), NULL,
 							  NULL);
-		(void) WaitEventSetWait(set, timeout, &event, 1, PG_WAIT_EXTENSION);
+		(void) WaitEventSetWait(
+			set, timeout, &event, 1,
+			WaitEventExtensionNew(pulsar_in_worker ? "PulsarWorkerMain" : "PulsarLog"));
 	}
 	PG_FINALLY();
 	{
@@ -127,8 +134,9 @@ pulsar_log_sleep(List *logs, TimestampTz deadline)
 	if (watch.sockets != NIL && timeout > 0)
 		wait_for_sockets(watch.sockets, timeout);
 	else
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
-						 PG_WAIT_EXTENSION);
+		(void) WaitLatch(
+			MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
+			WaitEventExtensionNew(pulsar_in_worker ? "PulsarWorkerMain" : "PulsarLog"));
 	list_free(watch.sockets);
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();

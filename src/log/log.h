@@ -15,6 +15,7 @@
 #include "log/writer.h"
 #include "wire/entry.h"
 #include "wire/subscription.h"
+#include "wire/survey.h"
 
 typedef struct PulsarEngine PulsarEngine;
 typedef struct PulsarStream PulsarStream;
@@ -107,6 +108,7 @@ struct PulsarEngine
 						   PulsarSeek to);
 	List *(*list)(PulsarLog *log, const char *namespace, bool persistent);
 	PulsarKnowledge (*acknowledged)(PulsarLogTopic *topic, int partition, PulsarRanges **done);
+	bool (*survey)(PulsarLogTopic *topic, PulsarSurvey *survey);
 	int64 (*count)(PulsarLogTopic *topic, int partition, const PulsarRanges *done);
 };
 
@@ -189,6 +191,13 @@ static inline int64
 pulsar_log_count(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
 {
 	return topic->log->engine->count(topic, partition, done);
+}
+
+/* Polled, but it tries only once: what it cannot find out, it leaves false. */
+static inline bool
+pulsar_log_survey(PulsarLogTopic *topic, PulsarSurvey *survey)
+{
+	return topic->log->engine->survey(topic, survey);
 }
 
 /* For the worker: does a bounded part of the engines' upkeep, and says when more is due. */

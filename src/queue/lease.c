@@ -18,6 +18,7 @@
 #include "compat.h"
 #include "queue/lease.h"
 #include "queue/window.h"
+#include "store/clock.h"
 #include "store/dead_letter.h"
 #include "store/process.h"
 
@@ -35,6 +36,7 @@ typedef struct Hold
 	int64 acks;
 	PulsarKeySet *keys; /* that it was the first to hold; or NULL */
 	bool seeking;
+	bool dropping; /* too */
 } Hold;
 
 static Hold *holds; /* in TopTransactionContext */
@@ -130,8 +132,9 @@ pulsar_lease_lock(PulsarSubscription *subscription)
 	if (subscription->seeker == MyProcNumber + 1)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("cannot consume subscription \"%s\" in a transaction that has moved its cursor",
-				   subscription->name),
+			errmsg(
+				"cannot consume subscription \"%s\" in a transaction that has moved or dropped it",
+				subscription->name),
 			errhint("Commit first, so that the worker can see that."));
 }
 
@@ -203,8 +206,9 @@ pulsar_lease_claim(PulsarSubscription *subscription, int partition, PulsarRange 
 					errmsg("too many gaps between the acknowledged messages of subscription \"%s\"",
 						   subscription->name),
 					errhint("Consume or delete the older messages first."));
-		pulsar_lease_run(subscription, state, pulsar_rules_lease(run, pulsar_lease_taker(), false),
-						 1, NULL);
+		run = pulsar_rules_lease(run, pulsar_lease_taker(), false);
+		run.taker.since = pulsar_to_unix_ms(GetCurrentStatementStartTimestamp());
+		pulsar_lease_run(subscription, state, run, 1, NULL);
 		state->publish_time = Max(state->publish_time, publish_time);
 	}
 	pulsar_lease_unlock(subscription, claimed);
@@ -212,7 +216,7 @@ pulsar_lease_claim(PulsarSubscription *subscription, int partition, PulsarRange 
 }
 
 void
-pulsar_lease_suspend(PulsarSubscription *subscription)
+pulsar_lease_suspend(PulsarSubscription *subscription, bool dropping)
 {
 	LOCKTAG tag = lock_tag(subscription);
 
@@ -222,12 +226,13 @@ pulsar_lease_suspend(PulsarSubscription *subscription)
 			ereport(
 				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg(
-					"cannot seek in subscription \"%s\" in a transaction that has consumed from it",
+					"cannot move or drop subscription \"%s\" in a transaction that has consumed from it",
 					subscription->name));
 	}
 	(void) LockAcquire(&tag, AccessExclusiveLock, false, false);
 	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 	present_hold(subscription)->seeking = true;
+	present_hold(subscription)->dropping |= dropping;
 	subscription->seeker = MyProcNumber + 1;
 	LWLockRelease(&subscription->lock);
 }
@@ -356,6 +361,7 @@ end_hold(bool committed)
 	release_keys(hold, committed);
 	subscription->leased -= hold->load.messages;
 	subscription->outdated |= hold->seeking && committed;
+	subscription->dropped |= hold->dropping && committed;
 	if (find_hold(holds, subscription) == NULL)
 	{
 		subscription->holders--;
@@ -409,6 +415,7 @@ merge_hold(Hold *parent, Hold *hold)
 {
 	add_load(&parent->load, hold->load);
 	parent->acks += hold->acks;
+	parent->dropping |= hold->dropping;
 	if (parent->keys == NULL)
 	{
 		parent->keys = hold->keys;

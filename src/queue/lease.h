@@ -35,7 +35,7 @@ extern bool pulsar_lease_claim(PulsarSubscription *subscription, int partition, 
  * Waits for the holders, and has the feeder keep away until the transaction ends.  If that commits,
  * the subscription is loaded afresh.  The caller then waits until it is no longer served.
  */
-extern void pulsar_lease_suspend(PulsarSubscription *subscription);
+extern void pulsar_lease_suspend(PulsarSubscription *subscription, bool dropping);
 
 /*
  * Adds what is done, or held by this transaction.  False if the subscription is not loaded, in

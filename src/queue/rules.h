@@ -43,6 +43,7 @@ typedef struct PulsarTaker
 	int process;
 	int level;
 	uint64 ticket;
+	int64 since;
 	int64 until; /* when the ticket's leases end */
 } PulsarTaker;
 

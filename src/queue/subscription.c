@@ -243,6 +243,9 @@ void
 pulsar_subscription_unload(PulsarSubscription *subscription)
 {
 	subscription->outdated = subscription->doomed = false;
+	subscription->skipped_at = 0;
+	if (subscription->dropped)
+		subscription->progress = (PulsarProgress){0};
 	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 	{
 		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);

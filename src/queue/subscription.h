@@ -77,10 +77,11 @@ typedef struct PulsarSubscription
 	dsa_pointer keys; /* PulsarKeyState, once it has been key_shared */
 	bool served;	  /* it may touch the log or the cursor rows */
 	bool attached;
-	bool ready;			/* the log has accepted us on every partition */
-	bool polling;		/* it will soon look again, so a commit need not wake it */
-	bool throttled;		/* by a broker's limit on unacknowledged messages */
-	TimestampTz fed_at; /* when the log last delivered */
+	bool ready;				/* the log has accepted us on every partition */
+	bool polling;			/* it will soon look again, so a commit need not wake it */
+	bool throttled;			/* by a broker's limit on unacknowledged messages */
+	TimestampTz fed_at;		/* when the log last delivered */
+	TimestampTz skipped_at; /* when the log last moved past messages that we had not consumed */
 	PulsarProgress progress;
 
 	/* Backends set these. */
@@ -88,6 +89,7 @@ typedef struct PulsarSubscription
 	int consumer;	 /* the process among them that has taken in order, plus 1; or 0 */
 	int seeker;		 /* likewise, the one that keeps the feeder away in order to seek */
 	bool outdated;	 /* a seek has committed, and the partitions are to be loaded again */
+	bool dropped;	 /* and not known to exist again; attaching would create it on a broker */
 	uint32 rotation; /* the partition to try first */
 	int64 leased;	 /* messages, by transactions */
 	uint64 tickets;

@@ -215,6 +215,7 @@ pulsar_take_messages(PulsarSource *source, PulsarDemand *demand)
 
 	pulsar_lease_lock(subscription);
 	now = subscription->used_at = GetCurrentTimestamp();
+	choice->taker.since = pulsar_to_unix_ms(now);
 	if (receiving)
 	{
 		if (source->ticket == 0)

@@ -412,6 +412,17 @@ pulsar_window_clear(PulsarWindow *window)
 }
 
 int64
+pulsar_window_oldest(const PulsarPartition *partition)
+{
+	pulsar_foreach_shared(PulsarSlot, slot, partition->window.head)
+	{
+		if (has_any(partition, slot, PULSAR_UNDONE))
+			return slot->info.publish_time;
+	}
+	return 0;
+}
+
+int64
 pulsar_window_count(const PulsarPartition *partition, int64 *messages)
 {
 	int64 entries = *messages = partition->window.delayed_messages;

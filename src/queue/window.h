@@ -70,6 +70,9 @@ extern int pulsar_window_sweep(const PulsarSubscription *subscription, PulsarPar
 
 extern void pulsar_window_clear(PulsarWindow *window);
 
+/* The publish time of its first entry that is not done; or 0. */
+extern int64 pulsar_window_oldest(const PulsarPartition *partition);
+
 /* Its entries, and their messages, that are not done. */
 extern int64 pulsar_window_count(const PulsarPartition *partition, int64 *messages);
 

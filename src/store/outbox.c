@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
+#include "access/heapam.h"
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
@@ -27,6 +29,7 @@
 #define FORMAT_VERSION 1
 #define HEADER_SIZE 6
 #define WORTH_COMPRESSING 512
+#define ROW_OVERHEAD 200 /* its other columns, and its index entries */
 
 enum
 {
@@ -100,6 +103,8 @@ insert_row(PulsarPlace place, int32 generation, int count, Datum data, Timestamp
 	key.lsn = unique_position();
 	values[OUTBOX_LSN] = LSNGetDatum(key.lsn);
 	pulsar_table_insert("_outbox", values, OUTBOX_COLUMNS);
+	pg_atomic_fetch_add_u64(&pulsar_database->outbox_bytes,
+							ROW_OVERHEAD + VARSIZE(DatumGetPointer(data)));
 	pfree(DatumGetPointer(data));
 	return key;
 }
@@ -161,16 +166,45 @@ pulsar_outbox_size(const PulsarScan *scan)
 }
 
 void
-pulsar_outbox_read(PulsarScan *scan, StringInfo out)
+pulsar_outbox_decode(Datum stored, StringInfo out)
 {
-	bytea *data = DatumGetByteaPP(scan->values[OUTBOX_DATA]);
+	bytea *data = DatumGetByteaPP(stored);
 	const char *header = checked_header(data);
 	PulsarBytes body =
 		pulsar_bytes(header + HEADER_SIZE, (int) VARSIZE_ANY_EXHDR(data) - HEADER_SIZE);
 
 	check_row(pulsar_decompress(header[1], body, pulsar_get_u32(header + 2), out));
-	if (PointerGetDatum(data) != scan->values[OUTBOX_DATA])
+	if (PointerGetDatum(data) != stored)
 		pfree(data);
+}
+
+void
+pulsar_outbox_read(PulsarScan *scan, StringInfo out)
+{
+	pulsar_outbox_decode(scan->values[OUTBOX_DATA], out);
+}
+
+int64
+pulsar_outbox_measure(int64 enough)
+{
+	Relation table = pulsar_table_open("_outbox", AccessShareLock);
+	SnapshotData dirty;
+	TableScanDesc scan;
+	HeapTuple tuple;
+	int64 bytes = 0;
+
+	InitDirtySnapshot(dirty);
+	scan = table_beginscan_strat(table, &dirty, 0, NULL, true, false);
+	while (bytes <= enough && (tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		bool isnull;
+
+		bytes += ROW_OVERHEAD + (int64) toast_raw_datum_size(heap_getattr(
+									tuple, OUTBOX_DATA + 1, RelationGetDescr(table), &isnull));
+	}
+	table_endscan(scan);
+	table_close(table, NoLock);
+	return bytes;
 }
 
 int

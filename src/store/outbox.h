@@ -98,6 +98,11 @@ extern int64 pulsar_outbox_size(const PulsarScan *scan);
 
 /* Appends the row's packed messages. */
 extern void pulsar_outbox_read(PulsarScan *scan, StringInfo out);
+extern void pulsar_outbox_decode(Datum stored, StringInfo out);
+
+/* The stored size of all rows, those of open transactions too.  It stops once that passes "enough".
+ */
+extern int64 pulsar_outbox_measure(int64 enough);
 
 /* Leaves the row with only these messages. */
 extern void pulsar_outbox_replace(PulsarScan *scan, int count, PulsarBytes messages);

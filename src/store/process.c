@@ -57,6 +57,8 @@ pulsar_start_worker(PulsarDatabase *database)
 	TimestampTz now = GetCurrentTimestamp();
 	BackgroundWorker worker;
 
+	if (!database->wanted)
+		database->alive_at = now;
 	database->wanted = true;
 	database->defunct = false;
 	if (database->worker_pid != 0 || now < database->start_after)

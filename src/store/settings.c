@@ -16,6 +16,8 @@
 
 int pulsar_buffer_size = DEFAULT_BUFFER_SIZE;
 int pulsar_idle_detach = DEFAULT_IDLE_DETACH;
+int pulsar_max_outbox_size = -1;
+bool pulsar_network = true;
 
 void
 pulsar_define_settings(void)
@@ -28,5 +30,12 @@ pulsar_define_settings(void)
 							"Sets how long an unused topic or subscription stays attached.", NULL,
 							&pulsar_idle_detach, DEFAULT_IDLE_DETACH, 100, INT_MAX, PGC_SIGHUP,
 							GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"pulsar.max_outbox_size",
+		"Sets the size of a database's unsent messages at which publishing fails.",
+		"-1 means no limit.", &pulsar_max_outbox_size, -1, -1, MAX_KILOBYTES, PGC_SIGHUP,
+		GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomBoolVariable("pulsar.network", "Allows connections to clusters.", NULL,
+							 &pulsar_network, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("pulsar");
 }

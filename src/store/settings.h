@@ -5,8 +5,10 @@
 #ifndef PULSAR_SETTINGS_H
 #define PULSAR_SETTINGS_H
 
-extern int pulsar_buffer_size; /* kB */
-extern int pulsar_idle_detach; /* ms */
+extern int pulsar_buffer_size;	   /* kB */
+extern int pulsar_idle_detach;	   /* ms */
+extern int pulsar_max_outbox_size; /* kB; -1 for no limit */
+extern bool pulsar_network;
 
 extern void pulsar_define_settings(void);
 

@@ -104,6 +104,8 @@ pulsar_database_find(Oid id, Oid installation)
 	pg_atomic_init_u64(&database->outbox_requests, 1);
 	pg_atomic_init_u32(&database->restores, 0);
 	pg_atomic_init_u64(&database->revisions, 1);
+	pg_atomic_init_u64(&database->outbox_bytes, PG_INT64_MAX / 2);
+	pg_atomic_init_u64(&database->outbox_full_until, 0);
 	pg_atomic_init_flag(&database->resumed);
 	LWLockInitialize(&database->lock, pulsar_anchor->tranche);
 	ConditionVariableInit(&database->shipped);

@@ -53,6 +53,7 @@ typedef struct PulsarDatabase
 	bool no_slot;			 /* but the last attempt to start one found no slot */
 	TimestampTz wanted_at;	 /* when work that is not yet due will be; or 0 */
 	TimestampTz start_after; /* no worker is started before this */
+	TimestampTz alive_at;	 /* when a worker last ran, or was first wanted */
 	int worker_pid;			 /* 0 unless one runs */
 	Latch *worker_latch;
 
@@ -60,8 +61,10 @@ typedef struct PulsarDatabase
 	pg_atomic_uint64 wakes;
 	pg_atomic_uint64 outbox_requests; /* to look for new outbox rows */
 	pg_atomic_uint32 restores;		  /* our tables were loaded behind the worker's back */
-	pg_atomic_uint64 revisions;		  /* commits that changed policies or replayed dead letters */
-	pg_atomic_flag resumed;			  /* someone has started the work left by the last restart */
+	pg_atomic_uint64 revisions;		  /* commits of admin functions */
+	pg_atomic_uint64 outbox_bytes;	  /* at least what it holds; see api/outbox.c */
+	pg_atomic_uint64 outbox_full_until;
+	pg_atomic_flag resumed; /* someone has started the work left by the last restart */
 
 	/* Guarded by "lock".  The lists grow at their heads, and never shrink. */
 	LWLock lock;

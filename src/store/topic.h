@@ -7,6 +7,7 @@
 
 #include "store/outbox.h"
 #include "store/shared.h"
+#include "wire/survey.h"
 
 /*
  * Guarded by the database's lock, except what only the worker reads.  Backends write only the
@@ -19,6 +20,11 @@ typedef struct PulsarTopicState
 	PulsarProgress progress;
 	bool guarantee_known;
 	bool exactly_once;
+	uint64 stalled_revision; /* the database's count, which a mend would have raised since */
+	PulsarSurvey survey;
+	TimestampTz surveyed_at; /* only the worker reads these two */
+	uint64 surveyed_revision;
+	uint32 fences; /* a backend adds one when it may change the outbox rows, or drop the topic */
 
 	/* How backends wait. */
 	PulsarOutboxKey awaited; /* the rows before this must not wait for a batch to fill */

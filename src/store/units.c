@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "store/units.h"
@@ -63,27 +64,70 @@ take_term(const char **text, const Unit *units, bool *bare)
 	return NAN;
 }
 
+/* Why people could mean two things by it; or NULL. */
+static const char *
+ambiguity(const char *text, const Unit *units)
+{
+	const char *colon = strchr(text, ':');
+
+	if (strchr(text, ','))
+		return "A comma could mark a fraction, or thousands.";
+	if (units != time_units)
+		return NULL;
+	for (const char *at = text; (at = strpbrk(at, "Mm")) != NULL; at++)
+	{
+		if (*at == 'M' && !isalpha((unsigned char) at[1]))
+			return "\"M\" could mean minutes, or months.";
+		if (pg_strncasecmp(at, "mo", 2) == 0)
+			return "Months differ in length.";
+	}
+	return colon && !strchr(colon + 1, ':')
+			   ? "It could mean hours and minutes, or minutes and seconds."
+			   : NULL;
+}
+
+/* Takes hours:minutes:seconds, as an interval is shown. */
+static double
+take_clock(const char **text)
+{
+	double total = 0;
+
+	for (int part = 0; part < 3; part++)
+	{
+		size_t digits = strspn(*text, part < 2 ? "0123456789" : "0123456789.");
+		char *end;
+
+		total = total * 60 + strtod(*text, &end);
+		if (digits == 0 || end != *text + digits || (part < 2 && *end != ':'))
+			return NAN;
+		*text = end + (part < 2);
+	}
+	return total * 1000;
+}
+
 static int64
 parse_quantity(const char *name, const char *text, const Unit *units, const char *examples)
 {
 	const char *rest = text + strspn(text, " ");
 	bool bare = false;
-	double total;
+	const char *doubt = ambiguity(text, units);
+	double total = 0;
 
 	if (strcmp(rest, "-1") == 0)
 		return -1;
-	total = take_term(&rest, units, &bare);
-	while (*rest && !isnan(total))
+	for (bool first = true; (first || *rest) && !isnan(total); first = false)
 	{
-		total += bare ? NAN : take_term(&rest, units, &bare);
-		if (bare)
+		bool clock = units == time_units && rest[strspn(rest, "0123456789")] == ':';
+
+		total += bare ? NAN : clock ? take_clock(&rest) : take_term(&rest, units, &bare);
+		if (bare && !first)
 			total = NAN;
 	}
 
-	if (!(total <= MAX_QUANTITY))
+	if (doubt || !(total <= MAX_QUANTITY))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for \"%s\": \"%s\"", name, text),
-				errhint("Write it like %s.", examples));
+				doubt ? errdetail("%s", doubt) : 0, errhint("Write it like %s.", examples));
 	return (int64) ceil(total);
 }
 

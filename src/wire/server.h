@@ -8,6 +8,9 @@
 /* The name under which all state of the embedded engine is kept. */
 #define PULSAR_EMBEDDED "embedded"
 
+/* How a broker's statistics show our producers and consumers. */
+#define PULSAR_CLIENT_VERSION "PostgreSQL-pulsar-1.0"
+
 typedef struct PulsarServer
 {
 	char *name;

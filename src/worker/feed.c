@@ -281,6 +281,26 @@ drain(PulsarFeed *feed, PulsarPass *pass)
 	return scratch != NULL;
 }
 
+/*
+ * Whether a broker's floor has passed messages that we had been given; or, while we were away from
+ * a subscription that only we consume, any.  A floor that names no entry has only crossed to a new
+ * ledger.
+ */
+static bool
+has_skipped(const PulsarFeed *feed, PulsarPartition *partition, PulsarPosition ours,
+			PulsarPosition floor)
+{
+	const PulsarSlot *slot = pulsar_window_first_free(partition);
+
+	if (feed->transactional || !feed->persistent)
+		return false;
+	if (slot && slot->replayed < 0 &&
+		pulsar_before(pulsar_entry_start(slot->ledger, slot->id), floor))
+		return true;
+	return feed->live.answered.number == 0 && feed->subscription->terms.type == PULSAR_EXCLUSIVE &&
+		   ours.ledger >= 0 && floor.entry > 0 && pulsar_before(ours, floor);
+}
+
 /* A floor past ours means that others have consumed, or that messages were skipped: follow it. */
 static void
 take_bounds(PulsarFeed *feed, PulsarBounds bounds, TimestampTz now)
@@ -290,6 +310,8 @@ take_bounds(PulsarFeed *feed, PulsarBounds bounds, TimestampTz now)
 	PulsarPosition ours = pulsar_ranges_floor(book.taken);
 	int64 messages;
 
+	if (has_skipped(feed, partition, ours, bounds.floor))
+		feed->subscription->skipped_at = now;
 	if (pulsar_before(ours, bounds.floor))
 	{
 		partition->publish_time = Max(partition->publish_time, pulsar_to_unix_ms(now));

@@ -433,6 +433,11 @@ wanted(Feeder *feeder)
 		feeder->backoff.until = 0;
 	feeder->seen_request = subscription->sync_requested;
 
+	if (subscription->dropped)
+	{
+		feeder->failed_at = 0;
+		return feeder->unsettled = false;
+	}
 	if (subscription->holders > 0 ||
 		!TimestampDifferenceExceeds(subscription->used_at, pass->now,
 									Max(pulsar_idle_detach, PULSAR_WAITER_PULSE_MS * 2)))
@@ -477,6 +482,7 @@ run_feeder(Feeder *feeder)
 		report(feeder, NULL);
 
 	pass->busy |= needed;
+	pass->feeding += needed;
 	if (!needed || seeking || outdated)
 		return;
 	if (pulsar_due(pass, feeder->backoff.until) && !pulsar_attempt(serve, feeder, &error))

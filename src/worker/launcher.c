@@ -19,8 +19,8 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/wait_event.h"
 
+#include "compat.h"
 #include "queue/subscription.h"
 #include "store/process.h"
 #include "store/topic.h"
@@ -212,7 +212,8 @@ pulsar_launcher_main(Datum arg)
 
 		wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, MAX_SLEEP_MS));
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 TimestampDifferenceMilliseconds(now, wake_at), PG_WAIT_EXTENSION);
+						 TimestampDifferenceMilliseconds(now, wake_at),
+						 WaitEventExtensionNew("PulsarLauncherMain"));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		MemoryContextReset(context);

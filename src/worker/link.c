@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 
 #include "store/server.h"
+#include "store/settings.h"
 #include "store/work.h"
 #include "worker/link.h"
 
@@ -39,8 +40,9 @@ pulsar_link_acquire(const char *server)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("server \"%s\" no longer has a URL", server));
 
-	caller = MemoryContextSwitchTo(TopMemoryContext);
 	log = pulsar_log_open(options);
+	MemoryContextSetParent(log->context, TopMemoryContext);
+	caller = MemoryContextSwitchTo(TopMemoryContext);
 	link = MemoryContextAlloc(log->context, sizeof(PulsarLink));
 	*link = (PulsarLink){.log = log, .users = 1};
 	links = lappend(links, link);
@@ -116,6 +118,7 @@ pulsar_links_logs(void)
 	{
 		PulsarLink *link = lfirst(cell);
 
+		link->stale |= !pulsar_network && !link->log->transactional;
 		if (link->users > 0)
 			logs = lappend(logs, link->log);
 		else

@@ -15,6 +15,7 @@
 #include "access/xlog.h"
 #include "utils/memutils.h"
 
+#include "store/fence.h"
 #include "store/server.h"
 #include "store/settings.h"
 #include "store/work.h"
@@ -34,6 +35,9 @@
 /* A stalled topic gives up its memory.  Its entries also get a fresh publish time that way. */
 #define EVICT_MS 5000
 
+#define FENCED_POLL_MS 20
+#define FENCED_QUIET_MS 5000
+
 struct PulsarShipper
 {
 	PulsarTopicState *state;
@@ -50,11 +54,16 @@ struct PulsarShipper
 	int64 next_claim;
 	bool recovering; /* stored claims from next_claim on may be left to load */
 
+	uint64 revision; /* these two as it last saw them */
+	uint32 fences;
+	bool unsure; /* of which rows there are */
+
 	PulsarBackoff backoff;
 	bool stalled;
 	TimestampTz active_at;
 	TimestampTz failing_since;
 	TimestampTz standby_since;
+	TimestampTz fenced_since;
 };
 
 /* Of all shippers.  The one large shipment is counted apart, so that it holds up no small one. */
@@ -118,6 +127,7 @@ report_error(PulsarShipper *shipper, const PulsarError *error)
 {
 	shipper->stalled = true;
 	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	shipper->state->stalled_revision = shipper->revision;
 	pulsar_progress_fail(&shipper->state->progress, error, "shipping to topic",
 						 shipper->place.topic);
 	LWLockRelease(&pulsar_database->lock);
@@ -409,7 +419,8 @@ make_claim(PulsarShipper *shipper)
 	terms = pulsar_send_terms_claim(&shipper->terms, shipper->state, shipper->outlet.topic);
 	terms.number = shipper->next_claim;
 	terms.batch_bytes = Min(terms.batch_bytes, shipper->batch_bytes);
-	if (!may_use_name(shipper, terms.producer_name) || lingers(shipper, &backlog, &terms))
+	if (shipper->terms.paused || !may_use_name(shipper, terms.producer_name) ||
+		lingers(shipper, &backlog, &terms))
 		return false;
 
 	/* What has only one chance stays in the outbox until the chance is good. */
@@ -492,6 +503,12 @@ stage(void *arg)
 	/* The limits apply to what is claimed already.  Peeking takes no transaction. */
 	if (has_work(shipper) && shipper->terms.configuration != pulsar_configuration_peek())
 		refresh_terms(shipper);
+	if (has_work(shipper) && shipper->terms.paused)
+	{
+		fail(shipper,
+			 &(PulsarError){ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, true, "shipping is paused"});
+		return;
+	}
 
 	if (!follow_writers(shipper) || !has_work(shipper) || !describe(shipper) || !has_room(shipper))
 		return;
@@ -534,14 +551,80 @@ send_durable(void *arg)
 		(void) poll_writers(shipper);
 }
 
+/* Rows may have come or gone behind its back, so it forgets all that it knew. */
+static void
+heed_fences(PulsarShipper *shipper)
+{
+	bool raised;
+
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	raised = shipper->fences != shipper->state->fences;
+	shipper->fences = shipper->state->fences;
+	LWLockRelease(&pulsar_database->lock);
+	if (raised)
+		close_shipper(shipper);
+	shipper->unsure |= raised;
+}
+
+/* Looking up a topic creates it, so one that may have been dropped is left alone unless it has
+ * rows. */
+static void
+find_first_row(void *arg)
+{
+	PulsarShipper *shipper = arg;
+	PulsarScan scan;
+
+	pulsar_outbox_open(&scan, shipper->place, AccessShareLock);
+	shipper->unclaimed_from =
+		pulsar_scan_next(&scan) ? pulsar_outbox_key(&scan) : PULSAR_OUTBOX_END;
+	pulsar_scan_close(&scan);
+	shipper->unsure = false;
+	report(shipper, 0);
+}
+
 static void
 run_step(PulsarShipper *shipper, void (*step)(void *))
 {
+	bool busy = has_work(shipper) || shipper->unsure;
 	PulsarError error;
 
-	if (pulsar_due(pass, shipper->backoff.until) && !pulsar_attempt(step, shipper, &error))
+	if (!pulsar_due(pass, shipper->backoff.until))
+		return;
+	if (busy && !pulsar_fence_enter(PULSAR_FENCE_SHIPPING, shipper->place, true))
+	{
+		if (shipper->fenced_since == 0)
+			shipper->fenced_since = pass->now;
+		if (TimestampDifferenceExceeds(shipper->fenced_since, pass->now, FENCED_QUIET_MS))
+			report_error(shipper,
+						 &(PulsarError){ERRCODE_LOCK_NOT_AVAILABLE, false,
+										"an open transaction is changing the topic or its outbox"});
+		pulsar_again_in(pass, FENCED_POLL_MS);
+		return;
+	}
+	shipper->fenced_since = 0;
+	heed_fences(shipper);
+	if (shipper->unsure && !busy)
+		pulsar_again_in(pass, 0);
+	else if ((shipper->unsure && !pulsar_attempt(find_first_row, shipper, &error)) ||
+			 !pulsar_attempt(step, shipper, &error))
 		fail(shipper, &error);
+	if (busy)
+		pulsar_fence_leave(PULSAR_FENCE_SHIPPING, shipper->place);
 	(void) pulsar_due(pass, shipper->backoff.until);
+}
+
+/* Whatever held it up may have been mended, and the policies or partitions may have changed. */
+static void
+heed_revision(PulsarShipper *shipper)
+{
+	uint64 revision = pg_atomic_read_u64(&pulsar_database->revisions);
+
+	if (revision == shipper->revision)
+		return;
+	shipper->revision = revision;
+	shipper->backoff.until = 0;
+	shipper->terms.configuration = 0;
+	shipper->outlet.described_at = 0;
 }
 
 PulsarShipper *
@@ -588,7 +671,9 @@ pulsar_shipper_stage(PulsarShipper *shipper, PulsarPass *current)
 		close_shipper(shipper);
 		shipper->backoff = (PulsarBackoff){0};
 	}
-	if (has_work(shipper))
+	heed_revision(shipper);
+	heed_fences(shipper);
+	if (has_work(shipper) || shipper->unsure)
 		shipper->active_at = pass->now;
 
 	if (TimestampDifferenceExceeds(shipper->active_at, pass->now, pulsar_idle_detach))
@@ -600,6 +685,8 @@ pulsar_shipper_stage(PulsarShipper *shipper, PulsarPass *current)
 	run_step(shipper, stage);
 	pass->busy |= has_work(shipper);
 	pass->attached = true;
+	pass->shipping += has_work(shipper);
+	pass->stalled += shipper->stalled;
 	return true;
 }
 

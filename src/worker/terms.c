@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "store/gate.h"
 #include "store/policy.h"
 #include "store/server.h"
 #include "wire/name.h"
@@ -36,6 +37,7 @@ pulsar_send_terms_refresh(PulsarSendTerms *terms, const PulsarTopicState *state)
 		.batch_messages = (int) pulsar_policy_number(policies, "batch_max_messages"),
 		.batch_bytes = (int) pulsar_policy_number(policies, "batch_max_bytes"),
 		.batch_delay = (int) pulsar_policy_number(policies, "batch_max_delay"),
+		.paused = pulsar_is_paused((PulsarSubscriptionName){pulsar_topic_place(state), NULL}),
 		.limits = {.pending_messages = pending < 0 ? PG_INT32_MAX : (int) pending,
 				   .timeout = timeout < 0 ? 0 : (int) timeout}};
 	snprintf(terms->producer_name, sizeof(terms->producer_name), "%.100s-%016llx",

@@ -21,6 +21,7 @@ typedef struct PulsarSendTerms
 	int batch_messages;
 	int batch_bytes;
 	int batch_delay; /* ms */
+	bool paused;
 	PulsarSendLimits limits;
 } PulsarSendTerms;
 

@@ -28,6 +28,7 @@
 #include "worker/feeder.h"
 #include "worker/link.h"
 #include "worker/shipper.h"
+#include "worker/survey.h"
 
 #define TICK_MS 1000
 #define PREPARED_TICK_MS 100 /* COMMIT PREPARED runs no callback of ours */
@@ -168,6 +169,7 @@ consult_launcher(void)
 	bool starved = false;
 
 	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	pulsar_database->alive_at = GetCurrentTimestamp();
 	if (pulsar_anchor->launcher_latch == NULL)
 		pulsar_wake_launcher();
 	pulsar_foreach_shared(PulsarDatabase, database, pulsar_anchor->databases)
@@ -315,6 +317,14 @@ consider_leaving(const PulsarPass *pass, uint64 wakes)
 		leave_finished(wakes, chores.maintain_at == PULSAR_NEVER ? 0 : chores.maintain_at, false);
 }
 
+static void
+report_activity(const PulsarPass *pass)
+{
+	pgstat_report_activity(pass->busy ? STATE_RUNNING : STATE_IDLE,
+						   psprintf("topics to ship: %d, stalled: %d, subscriptions to feed: %d",
+									pass->shipping, pass->stalled, pass->feeding));
+}
+
 static TimestampTz
 run_pass(void)
 {
@@ -331,6 +341,7 @@ run_pass(void)
 	{
 		pulsar_shippers_run(&pass);
 		pulsar_feeders_run(&pass);
+		pulsar_surveys_run(&pass);
 	}
 	if (pass.busy)
 		chores.busy_at = pass.now;
@@ -338,6 +349,7 @@ run_pass(void)
 	if (tick)
 	{
 		pass.busy |= pulsar_vacuum_run(&pass);
+		report_activity(&pass);
 		pgstat_report_stat(true);
 		consider_leaving(&pass, wakes);
 		chores.tick_at =

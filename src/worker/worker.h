@@ -14,6 +14,11 @@ typedef struct PulsarPass
 	TimestampTz wake_at; /* when the next should begin, at the latest */
 	bool busy;			 /* someone has work that it cannot leave */
 	bool attached;		 /* someone keeps a connection in case more comes */
+
+	/* For pg_stat_activity. */
+	int shipping;
+	int stalled;
+	int feeding;
 } PulsarPass;
 
 /* Whether "when" has come.  If not, the next pass begins no later. */

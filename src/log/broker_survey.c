@@ -1,0 +1,64 @@
+/*
+ * broker_survey.c
+ *	  What a cluster's REST interface says of a topic that can lose or misroute messages quietly.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+
+#include "log/broker.h"
+#include "wire/name.h"
+
+#define KEYED_CONSUMERS                                                                                            \
+	"$.subscriptions.* ? (@.type == \"Key_Shared\").consumers[*] ? (!(@.clientVersion == \"" PULSAR_CLIENT_VERSION \
+	"\"))"
+#define SUBSCRIPTIONS                                                                              \
+	"$.subscriptions.keyvalue() ? (@.value.durable == true && @.key != \"pulsar.dedup\")"
+#define RETENTION "$ ? (@.retentionTimeInMinutes != 0 || @.retentionSizeInMB != 0)"
+
+static bool
+has_match(Jsonb *answer, const char *path)
+{
+	return DatumGetBool(
+		DirectFunctionCall2(jsonb_path_exists_opr, JsonbPGetDatum(answer),
+							DirectFunctionCall1(jsonpath_in, CStringGetDatum(path))));
+}
+
+/* The first partition stands for all. */
+bool
+pulsar_broker_survey(PulsarLogTopic *base, PulsarSurvey *survey)
+{
+	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
+	PulsarClient *client = base->log->client;
+	Jsonb *answer;
+
+	if (base->log->server->admin_url == NULL)
+		return true;
+	if (base->partitions < 0 && !pulsar_broker_describe(base))
+		return pulsar_failed(&base->error);
+	if (topic->http == NULL)
+		topic->http = pulsar_http_start(
+			client, "GET",
+			pulsar_broker_path(topic, pulsar_partition_at(base->partitions, 0), "/stats"), NULL);
+	if (!topic->http->done)
+		return false;
+	if (pulsar_failed(&topic->http->error) || (answer = pulsar_broker_answer(topic->http)) == NULL)
+		return true;
+
+	if (topic->asking_retention)
+	{
+		survey->unkept = !has_match(answer, RETENTION);
+		return true;
+	}
+	survey->keyed_consumers = has_match(answer, KEYED_CONSUMERS);
+	if (has_match(answer, SUBSCRIPTIONS))
+		return true;
+
+	pulsar_http_free(topic->http);
+	topic->http = NULL;
+	topic->http = pulsar_http_start(client, "GET",
+									pulsar_broker_path(topic, -1, "/retention?applied=true"), NULL);
+	topic->asking_retention = true;
+	return false;
+}

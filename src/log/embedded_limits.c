@@ -1,0 +1,60 @@
+/*
+ * embedded_limits.c
+ *	  The policies that the embedded engine enforces, and those that act on a backlog.
+ */
+#include "postgres.h"
+
+#include "log/embedded.h"
+#include "store/policy.h"
+#include "wire/name.h"
+
+/* How long those attached to a non-persistent topic have to fetch an entry. */
+#define NON_PERSISTENT_MS 10000
+
+PulsarLimits
+pulsar_embedded_limits(const char *topic)
+{
+	List *policies;
+
+	if (!pulsar_is_persistent(topic))
+		return (PulsarLimits){NON_PERSISTENT_MS, -1, -1, -1};
+	policies = pulsar_policies_read((PulsarPlace){PULSAR_EMBEDDED, topic}, NULL, NULL);
+	return (PulsarLimits){.retention_time = pulsar_policy_number(policies, "retention_time"),
+						  .retention_size = pulsar_policy_number(policies, "retention_size"),
+						  .ttl = pulsar_policy_number(policies, "message_ttl"),
+						  .quota = pulsar_policy_number(policies, "backlog_quota"),
+						  .evict =
+							  pulsar_same_text(pulsar_policy_text(policies, "backlog_quota_policy"),
+											   "consumer_backlog_eviction")};
+}
+
+int64
+pulsar_embedded_backlog_bytes(const PulsarLedger *ledger, PulsarLedgerPoint end)
+{
+	PulsarLedgerPoint oldest = pulsar_ledger_point(ledger, pulsar_ledger_lowest_mark(ledger->id));
+
+	return oldest.entry < 0 ? 0 : end.bytes - oldest.bytes;
+}
+
+int64
+pulsar_embedded_expire(const PulsarLedger *ledger, const PulsarLimits *limits, int64 now)
+{
+	bool evicting = limits->evict && limits->quota >= 0;
+	PulsarLedgerPoint end;
+	PulsarLedgerPoint oldest;
+	int64 kept = 0;
+
+	if (limits->ttl < 0 && !evicting)
+		return PG_INT64_MAX;
+	end = pulsar_ledger_end(ledger);
+	if (limits->ttl >= 0)
+		kept =
+			pulsar_ledger_search(ledger, end.entry, PULSAR_BY_PUBLISH_TIME, now - limits->ttl + 1);
+	if (evicting)
+		kept = Max(kept, pulsar_ledger_search(ledger, end.entry, PULSAR_BY_BYTES,
+											  end.bytes - limits->quota));
+	pulsar_ledger_skip(ledger, end, kept);
+
+	oldest = pulsar_ledger_point(ledger, pulsar_ledger_lowest_mark(ledger->id));
+	return limits->ttl < 0 || oldest.entry < 0 ? PG_INT64_MAX : oldest.publish_time + limits->ttl;
+}

@@ -1,0 +1,46 @@
+/*
+ * fence.c
+ *	  Locks by which an admin function keeps a part of the worker away from one topic.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "miscadmin.h"
+
+#include "store/fence.h"
+
+static LOCKTAG
+tag_of(PulsarFence fence, PulsarPlace place)
+{
+	uint64 hash = hash_bytes_extended(
+		(const unsigned char *) place.topic, (int) strlen(place.topic),
+		hash_bytes((const unsigned char *) place.server, (int) strlen(place.server)));
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, fence);
+	return tag;
+}
+
+void
+pulsar_fence_raise(PulsarFence fence, PulsarPlace place)
+{
+	LOCKTAG tag = tag_of(fence, place);
+
+	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+bool
+pulsar_fence_enter(PulsarFence fence, PulsarPlace place, bool session)
+{
+	LOCKTAG tag = tag_of(fence, place);
+
+	return LockAcquire(&tag, ShareLock, session, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+void
+pulsar_fence_leave(PulsarFence fence, PulsarPlace place)
+{
+	LOCKTAG tag = tag_of(fence, place);
+
+	LockRelease(&tag, ShareLock, true);
+}

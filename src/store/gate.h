@@ -1,0 +1,18 @@
+/*
+ * gate.h
+ *	  What an operator, or a restore, has closed: a cluster, or a topic or subscription of any
+ *server.
+ */
+#ifndef PULSAR_GATE_H
+#define PULSAR_GATE_H
+
+#include "store/cursor.h"
+
+/* Raises an error if pulsar.network is off, or the cluster came with a dump or copy that is not
+ * adopted. */
+extern void pulsar_check_cluster_open(const char *server);
+
+/* Whether its consuming is paused; or, with a NULL name, its topic's shipping. */
+extern bool pulsar_is_paused(PulsarSubscriptionName subscription);
+
+#endif

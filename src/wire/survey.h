@@ -1,0 +1,14 @@
+/*
+ * survey.h
+ *	  What about a topic's settings and consumers can lose or misroute messages quietly.
+ */
+#ifndef PULSAR_WIRE_SURVEY_H
+#define PULSAR_WIRE_SURVEY_H
+
+typedef struct PulsarSurvey
+{
+	bool unkept;		  /* it has no subscription and no retention */
+	bool keyed_consumers; /* outside consumers share a subscription by key */
+} PulsarSurvey;
+
+#endif
