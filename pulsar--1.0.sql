@@ -35,7 +35,18 @@ CREATE TABLE pulsar._homes (
     installation uuid,
     database oid,
     url text NOT NULL,
+    admin_url text,
     PRIMARY KEY (server, installation, database)
+);
+
+-- A scope is a topic, or the start of topics' names and a star.  The subscription is '' for all.
+CREATE TABLE pulsar._grants (
+    server text COLLATE "C",
+    scope text COLLATE "C",
+    subscription text COLLATE "C",
+    privilege text COLLATE "C",
+    grantee regrole,
+    PRIMARY KEY (server, scope, subscription, privilege, grantee)
 );
 
 -- The scope is '' for the whole server, and the subscription '' for shipping.
@@ -227,6 +238,8 @@ ALTER TABLE pulsar._entries ALTER data SET STORAGE EXTERNAL;
 SELECT pg_catalog.pg_extension_config_dump('pulsar._default_server', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._server_limits', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._homes', '');
+-- Roles are dumped by name.  A dropped one would be a number, which could be another's.
+SELECT pg_catalog.pg_extension_config_dump('pulsar._grants', 'WHERE grantee::pg_catalog.oid IN (SELECT oid FROM pg_catalog.pg_roles)');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._pauses', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._policies', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._outbox', '');
@@ -276,6 +289,8 @@ CREATE TRIGGER change AFTER INSERT OR UPDATE OR DELETE ON pulsar._policies
 
 CREATE TRIGGER change AFTER INSERT OR UPDATE OR DELETE ON pulsar._pauses
     EXECUTE FUNCTION pulsar._on_configuration_change();
+CREATE TRIGGER change AFTER INSERT OR UPDATE OR DELETE ON pulsar._grants
+    EXECUTE FUNCTION pulsar._on_configuration_change();
 
 -- Whatever session_replication_role is.
 ALTER TABLE pulsar._outbox ENABLE ALWAYS TRIGGER restore, ENABLE ALWAYS TRIGGER age;
@@ -285,6 +300,33 @@ ALTER TABLE pulsar._entries ENABLE ALWAYS TRIGGER restore;
 ALTER TABLE pulsar._default_server ENABLE ALWAYS TRIGGER change;
 ALTER TABLE pulsar._policies ENABLE ALWAYS TRIGGER change;
 ALTER TABLE pulsar._pauses ENABLE ALWAYS TRIGGER change;
+ALTER TABLE pulsar._grants ENABLE ALWAYS TRIGGER change;
+
+--------------------------------------------------------------------------------------------------
+-- Acting for a caller
+--
+-- A public function that is not in C is in this language.  It runs as the extension's owner, so it must
+-- call _authorize() before it does anything; what it calls in turn is not checked again.
+--------------------------------------------------------------------------------------------------
+
+CREATE FUNCTION pulsar._language_handler() RETURNS language_handler
+    AS 'MODULE_PATHNAME', 'pulsar_language_handler' LANGUAGE C;
+CREATE LANGUAGE pulsar HANDLER pulsar._language_handler;
+COMMENT ON LANGUAGE pulsar IS 'PL/pgSQL for the admin functions of the extension pulsar';
+
+CREATE FUNCTION pulsar._caller() RETURNS oid AS 'MODULE_PATHNAME', 'pulsar_sql_caller' LANGUAGE C STABLE;
+CREATE FUNCTION pulsar._execute_as_caller(statement text) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_sql_execute_as_caller' LANGUAGE C STRICT;
+
+-- The caller needs one of "privileges", which may also be 'any' or 'owner'; see src/api/access.h.
+CREATE FUNCTION pulsar._authorize(privileges text, server text, scope text = NULL, subscription text = NULL)
+    RETURNS void AS 'MODULE_PATHNAME', 'pulsar_sql_authorize' LANGUAGE C;
+CREATE FUNCTION pulsar._allowed(privileges text, server text, scope text = NULL, subscription text = NULL)
+    RETURNS boolean AS 'MODULE_PATHNAME', 'pulsar_sql_allowed' LANGUAGE C STABLE;
+
+CREATE FUNCTION pulsar.has_access(privilege text, topic text, subscription text = NULL, server text = NULL)
+    RETURNS boolean AS 'MODULE_PATHNAME', 'pulsar_has_access' LANGUAGE C STABLE;
+COMMENT ON FUNCTION pulsar.has_access IS 'Whether the current user has a privilege on a topic or subscription';
 
 --------------------------------------------------------------------------------------------------
 -- Publishing and consuming
@@ -392,13 +434,15 @@ CREATE VIEW pulsar._here AS
 CREATE VIEW pulsar._strangers AS
     SELECT server, url FROM pulsar._homes WHERE (installation, database) NOT IN (TABLE pulsar._here);
 
+-- A later server of the same name inherits nothing from one that is gone.
 CREATE FUNCTION pulsar._note_homes() RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     DELETE FROM pulsar._homes WHERE server NOT IN (SELECT server FROM pulsar._servers);
+    DELETE FROM pulsar._grants WHERE server <> 'embedded' AND server NOT IN (SELECT server FROM pulsar._servers);
     INSERT INTO pulsar._homes
-    SELECT s.server, h.installation, h.database, s.options->>'url' FROM pulsar._servers s, pulsar._here h
-    WHERE s.is_cluster
-    ON CONFLICT (server, installation, database) DO UPDATE SET url = excluded.url;
+    SELECT s.server, h.installation, h.database, s.options->>'url', s.options->>'admin_url'
+    FROM pulsar._servers s, pulsar._here h WHERE s.is_cluster
+    ON CONFLICT (server, installation, database) DO UPDATE SET url = excluded.url, admin_url = excluded.admin_url;
 END;
 
 CREATE FUNCTION pulsar._has_admin_url(server text) RETURNS boolean LANGUAGE sql STABLE
@@ -409,9 +453,27 @@ CREATE FUNCTION pulsar._check_foreign_table(regclass) RETURNS void
 CREATE FUNCTION pulsar._check_trigger(regclass, oid) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_check_trigger' LANGUAGE C STRICT;
 
+-- Owning a server is not enough to point it at a host, nor to become the embedded engine's owner.
+CREATE FUNCTION pulsar._check_server_change(changed pulsar._servers) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF changed.server = 'embedded'
+       AND NOT pg_has_role(pulsar._caller(), (SELECT owner FROM pulsar._servers WHERE server = 'pulsar'), 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'permission denied for server "embedded"',
+            DETAIL = 'Only the owner of server "pulsar" can create or alter it.';
+    ELSIF changed.is_cluster AND NOT has_foreign_data_wrapper_privilege(pulsar._caller(), 'pulsar', 'USAGE')
+          AND NOT EXISTS (SELECT FROM pulsar._homes h JOIN pulsar._here USING (installation, database)
+                          WHERE (h.server, h.url, h.admin_url) IS NOT DISTINCT FROM
+                                (changed.server, changed.options->>'url', changed.options->>'admin_url')) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('permission denied to change the URLs of server "%s"', changed.server),
+            DETAIL = 'That needs USAGE on the foreign data wrapper "pulsar".';
+    END IF;
+END $$;
+
 -- What a validator cannot check, since it sees only a list of options.
 CREATE FUNCTION pulsar._check_ddl() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF tg_tag LIKE '% SERVER' OR tg_tag LIKE '% USER MAPPING' THEN
         IF EXISTS (SELECT FROM pulsar._servers s
@@ -431,6 +493,9 @@ BEGIN
             RAISE invalid_parameter_value USING
                 MESSAGE = 'a server of the wrapper "pulsar" can have a mapping only FOR PUBLIC';
         END IF;
+        PERFORM pulsar._check_server_change(s)
+        FROM pg_event_trigger_ddl_commands() c
+        JOIN pulsar._servers s ON c.classid = 'pg_foreign_server'::regclass AND s.oid = c.objid;
         PERFORM pulsar._note_homes();
 
     -- A dump turns this off, and gives columns their options after it has created their table.
@@ -666,7 +731,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION pulsar.set_default_server(server text, force boolean = false) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     chosen pulsar._target;
     former text;
@@ -678,6 +743,7 @@ BEGIN
             HINT = 'The embedded engine is called "embedded".';
     END IF;
     chosen := pulsar._resolve(server);
+    PERFORM pulsar._authorize('owner', chosen.server);
     IF server = coalesce((SELECT d.server FROM pulsar._default_server d), 'embedded') THEN
         RETURN;
     END IF;
@@ -685,6 +751,7 @@ BEGIN
     -- Waits for every transaction that has used the default.
     LOCK TABLE pulsar._default_server;
     former := coalesce((SELECT d.server FROM pulsar._default_server d), 'embedded');
+    PERFORM pulsar._authorize('owner', former);
     IF former = 'embedded' OR EXISTS (SELECT FROM pulsar._servers s WHERE s.server = former) THEN
         former := (pulsar._resolve(former)).server;
         IF former <> chosen.server AND force IS NOT TRUE THEN
@@ -707,7 +774,7 @@ COMMENT ON FUNCTION pulsar.set_default_server
 
 CREATE FUNCTION pulsar.connect(url text, admin_url text = NULL, options jsonb = NULL,
                                server text = 'cluster') RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     given jsonb := pulsar._flat_object('options', options);
     make_default boolean := pulsar._boolean('default', coalesce(given->>'default', 'true'));
@@ -726,10 +793,11 @@ BEGIN
              || jsonb_build_object('url', pulsar._require('url', url), 'admin_url', admin_url);
 
     IF NOT EXISTS (SELECT FROM pulsar._servers s WHERE s.server = connect.server) THEN
-        EXECUTE format('CREATE SERVER %I FOREIGN DATA WRAPPER pulsar', server);
+        PERFORM pulsar._execute_as_caller(format('CREATE SERVER %I FOREIGN DATA WRAPPER pulsar', server));
     END IF;
+    PERFORM pulsar._authorize('owner', server);
     IF NOT EXISTS (SELECT FROM pg_user_mappings WHERE srvname = server) THEN
-        EXECUTE format('CREATE USER MAPPING FOR PUBLIC SERVER %I', server);
+        PERFORM pulsar._execute_as_caller(format('CREATE USER MAPPING FOR PUBLIC SERVER %I', server));
     END IF;
 
     -- Options that are not mentioned stay, and a JSON null removes one.
@@ -741,11 +809,12 @@ BEGIN
 
     -- Giving the default a URL is a switch too.
     IF NOT kept ? 'url' AND EXISTS (SELECT FROM pulsar._default_server d WHERE d.server = connect.server) THEN
+        PERFORM pulsar._authorize('owner', 'embedded');
         PERFORM pulsar.set_default_server('embedded');
         make_default := true;
     END IF;
     IF changes IS NOT NULL THEN
-        EXECUTE format('ALTER SERVER %I OPTIONS (%s)', server, changes);
+        PERFORM pulsar._execute_as_caller(format('ALTER SERVER %I OPTIONS (%s)', server, changes));
     END IF;
 
     IF EXISTS (SELECT FROM pulsar._strangers s WHERE s.server = connect.server) THEN
@@ -755,7 +824,7 @@ BEGIN
         PERFORM pulsar._cluster_check(server);
     END IF;
     IF make_default THEN
-        PERFORM pulsar.set_default_server(server);
+        PERFORM pulsar._execute_as_caller(format('SELECT pulsar.set_default_server(%L)', server));
     END IF;
 END $$;
 COMMENT ON FUNCTION pulsar.connect
@@ -766,12 +835,13 @@ CREATE FUNCTION pulsar._hosts_of(url text) RETURNS text[] LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT host || CASE WHEN host ~ ':[0-9]+$' THEN '' WHEN url ~* '^[a-z]*[+]ssl' THEN ':6651' ELSE ':6650' END
              FROM pg_catalog.regexp_split_to_table(pg_catalog.lower(pg_catalog.split_part(url, '/', 3)), ' *, *') host);
 
-CREATE FUNCTION pulsar.adopt(mode text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar.adopt(mode text) RETURNS void LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     copy boolean := pulsar._choose('mode', mode, '{successor,copy}') = 'copy';
     servers text[] := ARRAY(SELECT DISTINCT server FROM pulsar._strangers);
     unchanged text;
 BEGIN
+    PERFORM pulsar._authorize('owner', server) FROM unnest(coalesce(nullif(servers, '{}'), '{embedded}')) server;
     PERFORM pulsar._resolve('embedded');
     IF copy THEN
         PERFORM pulsar._require_read_committed('adopt');
@@ -1157,6 +1227,21 @@ BEGIN
     PERFORM pulsar._set_route(target, scope, route, given);
 END $$;
 
+-- Two policies could give their setter more than the topics that they manage.
+CREATE FUNCTION pulsar._authorize_policies(server text, scope text, subscription text, parsed jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF parsed ? 'permissions' AND parsed->'permissions' <> '{}' THEN
+        PERFORM pulsar._authorize('owner', server);
+    END IF;
+    IF parsed->'dead_letter_topic' NOT IN ('null', 'false') THEN
+        PERFORM pulsar._authorize('owner', server) WHERE scope !~ '^[^~].*://' OR subscription = '';
+        PERFORM pulsar._authorize('read', server, scope, nullif(subscription, ''));
+        PERFORM pulsar._authorize('publish', server, coalesce(nullif(parsed->>'dead_letter_topic', 'true'),
+                                                              format('%s-%s-DLQ', scope, subscription)));
+    END IF;
+END $$;
+
 CREATE FUNCTION pulsar._apply_policies(target pulsar._target, scope text, subscription text, parsed jsonb)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -1230,7 +1315,7 @@ END $$;
 
 CREATE FUNCTION pulsar.set_policies(scope text, policies jsonb, subscription text = NULL,
                                     server text = NULL) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_topic boolean := pulsar._require('scope', scope) !~ '^[^/]*/[^/]*$' OR subscription IS NOT NULL;
     target pulsar._target := pulsar._resolve(server, CASE WHEN is_topic AND subscription IS NULL THEN scope END);
@@ -1239,6 +1324,8 @@ DECLARE
 BEGIN
     IF subscription IS NOT NULL THEN
         FOREACH name IN ARRAY pulsar._scopes(server, scope, subscription) LOOP
+            PERFORM pulsar._authorize('manage', target.server, name, subscription);
+            PERFORM pulsar._authorize_policies(target.server, name, subscription, parsed);
             PERFORM pulsar._require_subscription(target.server, name, subscription);
             PERFORM pulsar._apply_policies(target, name, subscription, parsed);
         END LOOP;
@@ -1246,6 +1333,8 @@ BEGIN
     ELSIF NOT is_topic THEN
         PERFORM pulsar._check_name('namespace', scope);
     END IF;
+    PERFORM pulsar._authorize('manage', target.server, name);
+    PERFORM pulsar._authorize_policies(target.server, name, '', parsed);
     PERFORM pulsar._require_scope(target, name);
     PERFORM pulsar._apply_policies(target, name, '', parsed);
 END $$;
@@ -1268,7 +1357,7 @@ RETURN coalesce(pulsar._stored_policies(server, topic, subscription)->>'type',
                 nullif(pg_catalog.lower(reported), 'none'), 'exclusive');
 
 CREATE FUNCTION pulsar.policies(scope text, subscription text = NULL, server text = NULL)
-RETURNS TABLE (policy text, value jsonb, inherited boolean) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS TABLE (policy text, value jsonb, inherited boolean) LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_topic boolean := pulsar._require('scope', scope) !~ '^[^/]*/[^/]*$';
     target pulsar._target := pulsar._resolve(server, CASE WHEN is_topic AND subscription IS NULL THEN scope END, false);
@@ -1279,6 +1368,7 @@ DECLARE
     above jsonb := pulsar._inherited_policies(target.server, name, coalesce(subscription, ''));
     route pulsar._policy_routes;
 BEGIN
+    PERFORM pulsar._authorize('read, manage, publish', target.server, name, subscription);
     IF cardinality(names) > 1 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'the policies of only one topic can be shown at a time';
     ELSIF subscription IS NOT NULL THEN
@@ -1313,13 +1403,14 @@ COMMENT ON FUNCTION pulsar.policies IS 'The policies in force on a namespace, a 
 --------------------------------------------------------------------------------------------------
 
 CREATE FUNCTION pulsar.create_tenant(tenant text, if_not_exists boolean = false, server text = NULL)
-RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS boolean LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server);
     clusters jsonb;
     created boolean;
 BEGIN
     PERFORM pulsar._check_name('tenant', tenant);
+    PERFORM pulsar._authorize('manage', target.server, tenant);
     IF target.embedded THEN
         INSERT INTO pulsar._tenants VALUES (tenant) ON CONFLICT DO NOTHING;
         created := FOUND;
@@ -1336,13 +1427,14 @@ COMMENT ON FUNCTION pulsar.create_tenant IS 'Creates a tenant, and says whether 
 
 CREATE FUNCTION pulsar.create_namespace(namespace text, if_not_exists boolean = false,
                                         server text = NULL) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server);
     owner text := split_part(namespace, '/', 1);
     status int;
 BEGIN
     PERFORM pulsar._check_name('namespace', namespace);
+    PERFORM pulsar._authorize('manage', target.server, namespace);
     IF NOT target.embedded THEN
         status := (pulsar._cluster_request(target.server, 'create namespace', namespace, 'PUT',
                                            pulsar._path_of(namespace), NULL, '{404,409}')).status;
@@ -1361,12 +1453,14 @@ COMMENT ON FUNCTION pulsar.create_namespace IS 'Creates a namespace, and says wh
 
 CREATE FUNCTION pulsar.create_topic(topic text, partitions bigint = 0, policies jsonb = NULL,
                                     if_not_exists boolean = false, server text = NULL)
-RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS boolean LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
     parsed jsonb := pulsar._parse_policies(target, policies, false);
     created boolean;
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, target.topic);
+    PERFORM pulsar._authorize_policies(target.server, target.topic, '', parsed);
     IF pulsar._require('partitions', partitions) NOT BETWEEN 0 AND 4096 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'a topic can have 0 to 4096 partitions';
     END IF;
@@ -1439,7 +1533,7 @@ END $$;
 CREATE FUNCTION pulsar.create_subscription(
     topic text, subscription text, type text = 'exclusive', start_at text = 'earliest',
     policies jsonb = NULL, if_not_exists boolean = false, server text = NULL) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 <<this>>
 DECLARE
     target pulsar._target := pulsar._resolve(server);
@@ -1449,6 +1543,8 @@ DECLARE
     created boolean := false;
     scope text;
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, name, subscription),
+            pulsar._authorize_policies(target.server, name, subscription, parsed) FROM unnest(scopes) name;
     type := pulsar._choose('subscription type', type, '{exclusive,failover,shared,key_shared}');
     IF type <> 'exclusive' AND parsed->>'type' <> type THEN
         RAISE invalid_parameter_value USING MESSAGE = 'the argument "type" and the policy "type" differ';
@@ -1472,11 +1568,12 @@ COMMENT ON FUNCTION pulsar.create_subscription
     IS 'Creates a subscription, and its topic if that is missing, and says whether it did';
 
 CREATE FUNCTION pulsar.set_partitions(topic text, partitions bigint, server text = NULL) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
     former int;
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, target.topic);
     PERFORM pulsar._require('partitions', partitions), pulsar._require_read_committed('set_partitions');
     PERFORM pulsar._catch_up(target.server, target.topic);
     PERFORM FROM pulsar._topics t WHERE target.embedded AND t.topic = target.topic FOR UPDATE;
@@ -1513,31 +1610,35 @@ COMMENT ON FUNCTION pulsar.set_partitions IS 'Gives a partitioned topic more par
 -- Looking at them
 --------------------------------------------------------------------------------------------------
 
-CREATE FUNCTION pulsar.tenants(server text = NULL) RETURNS SETOF text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar.tenants(server text = NULL) RETURNS SETOF text LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, changing => false);
 BEGIN
+    PERFORM pulsar._authorize('any', target.server);
     IF target.embedded THEN
-        RETURN QUERY SELECT tenant COLLATE "default" FROM pulsar._tenants t ORDER BY t.tenant;
+        RETURN QUERY SELECT tenant COLLATE "default" FROM pulsar._tenants t
+                     WHERE pulsar._allowed('any', target.server, tenant) ORDER BY t.tenant;
     ELSE
         RETURN QUERY SELECT name FROM jsonb_array_elements_text(pulsar._ask(target.server, NULL, 'tenants', 'array')) name
-                     ORDER BY name COLLATE "C";
+                     WHERE pulsar._allowed('any', target.server, name) ORDER BY name COLLATE "C";
     END IF;
 END $$;
 COMMENT ON FUNCTION pulsar.tenants IS 'Lists the tenants';
 
-CREATE FUNCTION pulsar.namespaces(tenant text, server text = NULL) RETURNS SETOF text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar.namespaces(tenant text, server text = NULL) RETURNS SETOF text LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, changing => false);
 BEGIN
     PERFORM pulsar._check_name('tenant', tenant);
+    PERFORM pulsar._authorize('any', target.server, tenant);
     IF NOT target.embedded THEN
         RETURN QUERY SELECT name FROM jsonb_array_elements_text(
             pulsar._ask(target.server, tenant, 'namespaces/' || pulsar._url_encode(tenant), 'array')) name
-        ORDER BY name COLLATE "C";
+        WHERE pulsar._allowed('any', target.server, name) ORDER BY name COLLATE "C";
     ELSIF EXISTS (SELECT FROM pulsar._tenants t WHERE t.tenant = namespaces.tenant) THEN
         RETURN QUERY SELECT namespace COLLATE "default" FROM pulsar._namespaces n
-                     WHERE starts_with(namespace, tenant || '/') ORDER BY n.namespace;
+                     WHERE starts_with(namespace, tenant || '/') AND pulsar._allowed('any', target.server, namespace)
+                     ORDER BY n.namespace;
     ELSE
         PERFORM pulsar._missing('tenant', tenant);
     END IF;
@@ -1545,16 +1646,18 @@ END $$;
 COMMENT ON FUNCTION pulsar.namespaces IS 'Lists a tenant''s namespaces';
 
 CREATE FUNCTION pulsar.topics(namespace text = NULL, server text = NULL) RETURNS TABLE (topic text, partitions int)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, changing => false);
 BEGIN
     namespace := coalesce(namespace, target.namespace);
     PERFORM pulsar._check_name('namespace', namespace);
+    PERFORM pulsar._authorize('any', target.server, namespace);
     IF target.embedded THEN
         PERFORM pulsar._require_scope(target, namespace, locking => false);
         RETURN QUERY SELECT t.topic COLLATE "default", t.partitions FROM pulsar._topics t
-                     WHERE pulsar._namespace_of(t.topic) = namespace ORDER BY t.topic;
+                     WHERE pulsar._namespace_of(t.topic) = namespace AND pulsar._allowed('any', target.server, t.topic)
+                     ORDER BY t.topic;
         RETURN;
     END IF;
 
@@ -1564,15 +1667,16 @@ BEGIN
     FROM unnest('{persistent,non-persistent}'::text[]) domain, unnest('{"",/partitioned}'::text[]) list,
          jsonb_array_elements_text(pulsar._ask(target.server, namespace,
                                                domain || '/' || pulsar._url_encode(namespace) || list, 'array')) name
-    WHERE name !~ '-partition-[0-9]+$' ORDER BY name COLLATE "C";
+    WHERE name !~ '-partition-[0-9]+$' AND pulsar._allowed('any', target.server, name) ORDER BY name COLLATE "C";
 END $$;
 COMMENT ON FUNCTION pulsar.topics IS 'Lists a namespace''s topics, with 0 partitions for one that is not partitioned';
 
-CREATE FUNCTION pulsar.stats(topic text, server text = NULL) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar.stats(topic text, server text = NULL) RETURNS jsonb LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic), false);
     partitions int;
 BEGIN
+    PERFORM pulsar._authorize('read, manage', target.server, target.topic);
     PERFORM pulsar._catch_up(target.server, target.topic);
     partitions := pulsar._partition_count(target, target.topic);
     IF target.embedded THEN
@@ -1585,12 +1689,15 @@ COMMENT ON FUNCTION pulsar.stats IS 'A topic''s statistics, in Pulsar''s own sha
 
 CREATE FUNCTION pulsar.partitions(topic text, server text = NULL)
 RETURNS TABLE (partition int, name text, broker text, last_message_id text, storage_bytes bigint)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic), false);
-    stats jsonb := pulsar.stats(target.topic, target.server);
-    count int := coalesce((stats#>>'{metadata,partitions}')::int, 0);
+    stats jsonb;
+    count int;
 BEGIN
+    PERFORM pulsar._authorize('read, manage', target.server, target.topic);
+    stats := pulsar.stats(target.topic, target.server);
+    count := coalesce((stats#>>'{metadata,partitions}')::int, 0);
     FOR number IN CASE count WHEN 0 THEN -1 ELSE 0 END .. count - 1 LOOP
         partition := number;
         name := target.topic || CASE count WHEN 0 THEN '' ELSE '-partition-' || number END;
@@ -1624,10 +1731,11 @@ BEGIN
 END $$;
 
 CREATE FUNCTION pulsar.subscriptions(topic text, server text = NULL)
-RETURNS TABLE (subscription text, type text, backlog bigint, consumers int) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS TABLE (subscription text, type text, backlog bigint, consumers int) LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic), false);
 BEGIN
+    PERFORM pulsar._authorize('read, manage', target.server, target.topic);
     RETURN QUERY
     SELECT name, pulsar._type_of(target.server, target.topic, name, stats->>'type'),
            CASE WHEN target.embedded THEN pulsar._embedded_backlog(target.topic, name)
@@ -1642,11 +1750,12 @@ END $$;
 COMMENT ON FUNCTION pulsar.subscriptions IS 'Lists a topic''s subscriptions, with their backlogs in messages';
 
 CREATE FUNCTION pulsar.admin_request(method text, path text, body jsonb = NULL, server text = NULL) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     verb text := pulsar._choose('method', method, '{GET,PUT,POST,DELETE}');
     target pulsar._target := pulsar._resolve(server, changing => verb <> 'GET');
 BEGIN
+    PERFORM pulsar._authorize('owner', target.server);
     IF target.embedded THEN
         RAISE feature_not_supported USING MESSAGE = 'the embedded engine has no REST interface';
     END IF;
@@ -1709,18 +1818,18 @@ END $$;
 
 CREATE FUNCTION pulsar.drop_subscription(topic text, subscription text, force boolean = false,
                                          if_exists boolean = false, server text = NULL) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server);
     scopes text[] := pulsar._scopes(server, topic, pulsar._require('subscription', subscription));
-    topics text[] := pulsar._scopes(server, topic, subscription, expand => true);
     dropped boolean := EXISTS (SELECT FROM pulsar._subscriptions s
                                WHERE (s.server, s.subscription) = (target.server, $2) AND s.topic = ANY (scopes));
     name text;
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, scope, subscription) FROM unnest(scopes) scope;
     PERFORM pulsar._require_read_committed('drop_subscription');
     PERFORM pulsar._forget(target.server, scope, subscription) FROM unnest(scopes) scope WHERE scope LIKE '~%';
-    FOREACH name IN ARRAY topics LOOP
+    FOREACH name IN ARRAY pulsar._scopes(server, topic, subscription, expand => true) LOOP
         IF EXISTS (SELECT FROM pulsar._subscriptions s
                    WHERE (s.server, s.subscription) = (target.server, $2) AND s.topic LIKE '~%'
                      AND pulsar._scope_has(s.topic, name, $2)) THEN
@@ -1735,13 +1844,14 @@ END $$;
 COMMENT ON FUNCTION pulsar.drop_subscription IS 'Drops a subscription with its backlog, and says whether it did';
 
 CREATE FUNCTION pulsar.drop_topic(topic text, force boolean = false, if_exists boolean = false, server text = NULL)
-RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS boolean LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
     partitions int;
     unsent bigint;
     held text;
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, target.topic);
     PERFORM pulsar._require_read_committed('drop_topic');
     PERFORM pulsar._catch_up(target.server, target.topic);
     PERFORM FROM pulsar._topics t WHERE target.embedded AND t.topic = target.topic FOR UPDATE;
@@ -1794,6 +1904,7 @@ DECLARE
     kind text := pulsar._kind_of(name);
     status int := 204;
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, name);
     IF NOT target.embedded THEN
         status := (pulsar._cluster_request(target.server, 'drop ' || kind, name, 'DELETE', pulsar._path_of(name), NULL, '{404,409}')).status;
     ELSE
@@ -1818,7 +1929,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION pulsar.drop_namespace(namespace text, if_exists boolean = false, server text = NULL) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pulsar._check_name('namespace', namespace);
     RETURN pulsar._dropped(pulsar._drop_container(pulsar._resolve(server), namespace), if_exists, 'namespace', namespace);
@@ -1826,7 +1937,7 @@ END $$;
 COMMENT ON FUNCTION pulsar.drop_namespace IS 'Drops a namespace that has no topics, and says whether it did';
 
 CREATE FUNCTION pulsar.drop_tenant(tenant text, if_exists boolean = false, server text = NULL) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pulsar._check_name('tenant', tenant);
     RETURN pulsar._dropped(pulsar._drop_container(pulsar._resolve(server), tenant), if_exists, 'tenant', tenant);
@@ -1837,19 +1948,23 @@ COMMENT ON FUNCTION pulsar.drop_tenant IS 'Drops a tenant that has no namespaces
 -- Pausing, and the outbox
 --------------------------------------------------------------------------------------------------
 
--- The scopes of the rows of _pauses that the arguments stand for.
+-- The scopes of the rows of _pauses that the arguments stand for, if the caller may change them.
 CREATE FUNCTION pulsar._pause_scopes(target pulsar._target, topic text, subscription text) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    scopes text[] := CASE WHEN topic IS NULL THEN '{""}' ELSE pulsar._scopes(target.alias, topic, subscription) END;
 BEGIN
     IF topic IS NULL AND subscription IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'a subscription needs its topic';
     END IF;
-    RETURN CASE WHEN topic IS NULL THEN '{""}' ELSE pulsar._scopes(target.alias, topic, subscription) END;
+    PERFORM pulsar._authorize(CASE scope WHEN '' THEN 'owner' ELSE 'manage' END, target.server, nullif(scope, ''), subscription)
+    FROM unnest(scopes) scope;
+    RETURN scopes;
 END $$;
 
 -- It needs no network, so it checks no name against a cluster.
 CREATE FUNCTION pulsar.pause(topic text = NULL, subscription text = NULL, reason text = NULL, server text = NULL)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server);
     scopes text[] := pulsar._pause_scopes(target, topic, subscription);
@@ -1863,7 +1978,7 @@ END $$;
 COMMENT ON FUNCTION pulsar.pause IS 'Stops a subscription''s consuming, a topic''s shipping, or all of a server''s';
 
 CREATE FUNCTION pulsar.resume(topic text = NULL, subscription text = NULL, server text = NULL) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server);
     scopes text[] := pulsar._pause_scopes(target, topic, subscription);
@@ -1873,22 +1988,25 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION pulsar.resume IS 'Undoes the pause that had the same arguments';
 
-CREATE FUNCTION pulsar.discard_outbox(topic text, server text = NULL) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar.discard_outbox(topic text, server text = NULL) RETURNS bigint LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, target.topic);
     PERFORM pulsar._require_read_committed('discard_outbox');
     RETURN pulsar._discard(target.server, target.topic);
 END $$;
 COMMENT ON FUNCTION pulsar.discard_outbox IS 'Deletes a topic''s unsent messages for good, and counts them';
 
 CREATE FUNCTION pulsar.redirect_outbox(topic text, new_topic text, server text = NULL) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target pulsar._target := pulsar._resolve(server, pulsar._require('topic', topic));
     destination text := (pulsar._resolve(server, pulsar._require('new_topic', new_topic))).topic;
     count bigint;
 BEGIN
+    PERFORM pulsar._authorize('manage', target.server, target.topic), pulsar._authorize('read', target.server, target.topic),
+            pulsar._authorize('publish', target.server, destination);
     PERFORM pulsar._require_read_committed('redirect_outbox');
     IF destination = target.topic THEN
         RAISE invalid_parameter_value USING MESSAGE = 'the new topic is the same as the old';
@@ -1904,12 +2022,13 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION pulsar.redirect_outbox IS 'Has a topic''s unsent messages go to another, and counts them';
 
-CREATE FUNCTION pulsar._outbox_messages(data bytea) RETURNS TABLE (key text, properties jsonb, payload bytea)
-    AS 'MODULE_PATHNAME', 'pulsar_outbox_messages' LANGUAGE C STRICT STABLE ROWS 100;
+CREATE FUNCTION pulsar.outbox()
+    RETURNS TABLE (server text, topic text, key text, properties jsonb, payload bytea, enqueued_at timestamptz)
+    AS 'MODULE_PATHNAME', 'pulsar_outbox' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.outbox IS 'The rows of the view pulsar.outbox';
 
-CREATE VIEW pulsar.outbox AS
-SELECT server COLLATE "default", topic COLLATE "default", m.key, m.properties, m.payload, enqueued_at
-FROM (SELECT * FROM pulsar._outbox o ORDER BY o.server, o.topic, generation, lsn) o, pulsar._outbox_messages(data) m;
+-- In a select list it gives a row at a time, so LIMIT is quick however many there are.
+CREATE VIEW pulsar.outbox AS SELECT (message).* FROM (SELECT pulsar.outbox() AS message) messages;
 COMMENT ON VIEW pulsar.outbox IS 'The messages that are committed and not yet sent';
 
 --------------------------------------------------------------------------------------------------
@@ -1920,33 +2039,50 @@ CREATE FUNCTION pulsar._dead_message(topic text, partition int, ledger bigint, e
                                      redeliveries int, version int, data bytea) RETURNS pulsar.message
     AS 'MODULE_PATHNAME', 'pulsar_dead_message' LANGUAGE C STRICT STABLE;
 
-CREATE VIEW pulsar.dead_letters AS
+-- Checks the caller's right to it.
+CREATE FUNCTION pulsar._dead_letter(id bigint, privileges text) RETURNS pulsar._dead_letters
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    letter pulsar._dead_letters;
+BEGIN
+    PERFORM pulsar._require('id', id);
+    SELECT * INTO letter FROM pulsar._dead_letters d WHERE d.id = _dead_letter.id AND NOT d.replaying;
+    IF NOT FOUND THEN
+        PERFORM pulsar._missing('dead letter', id::text);
+    ELSIF NOT pulsar._allowed(privileges, letter.server, letter.topic, letter.subscription) THEN
+        RAISE insufficient_privilege USING MESSAGE = format('permission denied for dead letter %s', id);
+    END IF;
+    RETURN letter;
+END $$;
+
+CREATE FUNCTION pulsar.dead_letter(id bigint) RETURNS pulsar.message STABLE LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    letter pulsar._dead_letters := pulsar._dead_letter(id, 'read');
+BEGIN
+    RETURN pulsar._dead_message(letter.topic, letter.partition, letter.ledger, letter.entry, letter.index,
+                                letter.redeliveries, letter.version, letter.data);
+END $$;
+COMMENT ON FUNCTION pulsar.dead_letter IS 'The message of a dead letter';
+
+CREATE VIEW pulsar.dead_letters WITH (security_barrier) AS
 SELECT id, server COLLATE "default", topic COLLATE "default", subscription COLLATE "default",
-       pulsar._dead_message(topic, partition, ledger, entry, index, redeliveries, version, data) AS message,
-       nullif(sqlstate, '') AS sqlstate, error, failed_at
-FROM pulsar._dead_letters WHERE NOT replaying;
+       pulsar.dead_letter(id) AS message, nullif(sqlstate, '') AS sqlstate, error, failed_at
+FROM pulsar._dead_letters WHERE NOT replaying AND pulsar.has_access('read', topic, subscription, server);
 COMMENT ON VIEW pulsar.dead_letters IS 'The messages that subscriptions have given up on, and why';
 
-CREATE FUNCTION pulsar.replay_dead_letter(id bigint) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar.replay_dead_letter(id bigint) RETURNS void LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    UPDATE pulsar._dead_letters d SET replaying = true
-    WHERE d.id = pulsar._require('id', replay_dead_letter.id) AND NOT d.replaying;
-    IF NOT FOUND THEN
-        PERFORM pulsar._missing('dead letter', pulsar._require('id', id)::text);
-    END IF;
-    PERFORM pulsar._resolve('embedded');
+    PERFORM pulsar._dead_letter(id, 'consume, manage'), pulsar._resolve('embedded');
+    UPDATE pulsar._dead_letters d SET replaying = true WHERE d.id = replay_dead_letter.id AND NOT d.replaying;
+    PERFORM pulsar._missing('dead letter', id::text) WHERE NOT FOUND;
 END $$;
 COMMENT ON FUNCTION pulsar.replay_dead_letter IS 'Gives a dead letter back to its own subscription';
 
-CREATE FUNCTION pulsar.discard_dead_letter(id bigint) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION pulsar.discard_dead_letter(id bigint) RETURNS void LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM pulsar._dead_letters d
-    WHERE d.id = pulsar._require('id', discard_dead_letter.id) AND NOT d.replaying;
-    IF NOT FOUND THEN
-        PERFORM pulsar._missing('dead letter', pulsar._require('id', id)::text);
-    END IF;
+    PERFORM pulsar._dead_letter(id, 'consume, manage');
+    DELETE FROM pulsar._dead_letters d WHERE d.id = discard_dead_letter.id AND NOT d.replaying;
+    PERFORM pulsar._missing('dead letter', id::text) WHERE NOT FOUND;
 END $$;
 COMMENT ON FUNCTION pulsar.discard_dead_letter IS 'Deletes a dead letter for good';
 
@@ -1954,14 +2090,21 @@ COMMENT ON FUNCTION pulsar.discard_dead_letter IS 'Deletes a dead letter for goo
 -- Status
 --------------------------------------------------------------------------------------------------
 
-CREATE VIEW pulsar.servers AS
-SELECT server COLLATE "default", options->>'url' AS url, options->>'admin_url' AS admin_url,
-       options - '{url,admin_url}'::text[] AS options,
-       server = coalesce((SELECT server FROM pulsar._default_server), 'embedded') AS is_default, owner::regrole
-FROM (SELECT server, options, owner FROM pulsar._servers WHERE server <> 'pulsar'
-      UNION ALL
-      SELECT 'embedded', '{}', owner FROM pulsar._servers
-      WHERE server = 'pulsar' AND NOT EXISTS (SELECT FROM pulsar._servers WHERE server = 'embedded')) servers;
+CREATE FUNCTION pulsar.servers()
+RETURNS TABLE (server text, url text, admin_url text, options jsonb, is_default boolean, owner regrole)
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT s.server COLLATE "default", s.options->>'url', s.options->>'admin_url', s.options - '{url,admin_url}'::text[],
+           s.server = coalesce((SELECT d.server FROM pulsar._default_server d), 'embedded'), s.owner::regrole
+    FROM (SELECT DISTINCT ON (1) CASE f.server WHEN 'pulsar' THEN 'embedded' ELSE f.server END AS server,
+                 f.options, f.owner, f.is_cluster
+          FROM pulsar._servers f ORDER BY 1, f.server) s
+    WHERE pulsar._allowed('any', CASE WHEN s.is_cluster THEN s.server ELSE 'embedded' END);
+END $$;
+COMMENT ON FUNCTION pulsar.servers IS 'The rows of the view pulsar.servers';
+
+CREATE VIEW pulsar.servers AS SELECT * FROM pulsar.servers();
 COMMENT ON VIEW pulsar.servers IS 'The clusters and the embedded engine, with their options';
 
 CREATE FUNCTION pulsar._leases() RETURNS TABLE (
@@ -1969,8 +2112,24 @@ CREATE FUNCTION pulsar._leases() RETURNS TABLE (
     message_id text, key text)
     AS 'MODULE_PATHNAME', 'pulsar_leases' LANGUAGE C;
 
-CREATE VIEW pulsar.leases AS
-SELECT server, topic, subscription, message_id, key, pid, leased_at, expires_at FROM pulsar._leases();
+CREATE FUNCTION pulsar._may_watch(server text, topic text, subscription text) RETURNS boolean LANGUAGE sql STABLE
+RETURN pg_catalog.pg_has_role(pulsar._caller(), 'pg_monitor', 'USAGE')
+       OR pulsar._allowed(CASE WHEN topic IS NULL THEN 'owner' ELSE 'any' END, server, topic, subscription);
+
+CREATE FUNCTION pulsar.leases() RETURNS TABLE (
+    server text, topic text, subscription text, message_id text, key text, pid int, leased_at timestamptz,
+    expires_at timestamptz)
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT l.server, l.topic, l.subscription, l.message_id,
+           CASE WHEN pulsar._allowed('read', l.server, l.topic, l.subscription) THEN l.key END,
+           l.pid, l.leased_at, l.expires_at
+    FROM pulsar._leases() l WHERE pulsar._may_watch(l.server, l.topic, l.subscription);
+END $$;
+COMMENT ON FUNCTION pulsar.leases IS 'The rows of the view pulsar.leases';
+
+CREATE VIEW pulsar.leases AS SELECT * FROM pulsar.leases();
 COMMENT ON VIEW pulsar.leases IS 'The messages that transactions and receipts hold';
 
 -- The row of status for each topic that is published to, and each subscription, as they are in themselves.
@@ -2029,7 +2188,7 @@ BEGIN ATOMIC
     FULL JOIN letters d USING (server, topic, subscription);
 END;
 
-CREATE VIEW pulsar.status AS
+CREATE VIEW pulsar._status AS
 WITH worker AS (SELECT * FROM pulsar._activity() WHERE kind = 'worker'),
 own AS (
     SELECT * FROM pulsar._publishing() UNION ALL SELECT * FROM pulsar._consuming()),
@@ -2096,11 +2255,105 @@ SELECT server COLLATE "default", kind, topic COLLATE "default", subscription COL
        state, guarantee, backlog, pg_catalog.clock_timestamp() - oldest_at, leased, dead_letters,
        total_messages, last_progress_at, last_error, last_error_at, warning, stalled_since
 FROM items;
+
+-- Its plan's cost is a wild guess, which must not set off compilation.
+CREATE FUNCTION pulsar.status() RETURNS SETOF pulsar._status SET jit = off LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM pulsar._status WHERE pulsar._may_watch(server, topic, subscription);
+END $$;
+COMMENT ON FUNCTION pulsar.status IS 'The rows of the view pulsar.status';
+
+CREATE VIEW pulsar.status AS SELECT * FROM pulsar.status();
 COMMENT ON VIEW pulsar.status
     IS 'Whether anything is stuck, and why, for each server, topic and subscription';
 
 --------------------------------------------------------------------------------------------------
--- Privileges: only superusers can use the extension.
+-- Privileges
 --------------------------------------------------------------------------------------------------
 
-REVOKE ALL ON ALL ROUTINES IN SCHEMA pulsar FROM PUBLIC;
+-- Checks the arguments of a grant, and gives its row.  A wildcard may stop anywhere in a full name.
+CREATE FUNCTION pulsar._grant(privilege text, topic text, grantee regrole, subscription text, server text)
+RETURNS pulsar._grants LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target pulsar._target := pulsar._resolve(server);
+    scope text := pulsar._require('topic', topic);
+BEGIN
+    PERFORM pulsar._authorize('owner', target.server);
+    privilege := pulsar._choose('privilege', privilege, '{publish,read,consume,manage}');
+    IF pulsar._require('grantee', grantee)::oid = 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a grant needs a role, and cannot be to PUBLIC';
+    ELSIF subscription IS NOT NULL AND privilege = 'publish' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the privilege "publish" has no subscription';
+    END IF;
+    PERFORM pulsar._check_name('subscription', subscription) WHERE subscription IS NOT NULL;
+
+    IF topic ~ '^((non-)?persistent://([^/*]*/)?|[^/*:]+/)[A-Za-z0-9_=:.-]*[*]$' THEN
+        scope := CASE WHEN topic LIKE '%://%' THEN topic ELSE 'persistent://' || topic END;
+    ELSE
+        scope := (pulsar._resolve(server, topic)).topic;
+    END IF;
+
+    -- A role's grants go when it does, lest its OID come round again.
+    DELETE FROM pulsar._grants g WHERE g.grantee::oid NOT IN (SELECT oid FROM pg_roles);
+    RETURN ROW(target.server, scope, coalesce(subscription, ''), privilege, grantee)::pulsar._grants;
+END $$;
+
+CREATE FUNCTION pulsar.grant_access(privilege text, topic text, grantee regrole, subscription text = NULL,
+                                    server text = NULL) RETURNS void LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    given pulsar._grants := pulsar._grant(privilege, topic, grantee, subscription, server);
+BEGIN
+    PERFORM pulsar._missing('role', grantee::text) WHERE NOT EXISTS (SELECT FROM pg_roles WHERE oid = grantee);
+    INSERT INTO pulsar._grants SELECT given.* ON CONFLICT DO NOTHING;
+END $$;
+COMMENT ON FUNCTION pulsar.grant_access IS 'Lets a role publish to, read, consume or manage topics';
+
+CREATE FUNCTION pulsar.revoke_access(privilege text, topic text, grantee regrole, subscription text = NULL,
+                                     server text = NULL) RETURNS void LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    given pulsar._grants := pulsar._grant(privilege, topic, grantee, subscription, server);
+BEGIN
+    DELETE FROM pulsar._grants g WHERE g = given;
+    IF NOT FOUND THEN
+        RAISE WARNING SQLSTATE '01006' USING
+            MESSAGE = format('role %s has no such grant', grantee), HINT = 'See the view pulsar.grants.';
+    END IF;
+END $$;
+COMMENT ON FUNCTION pulsar.revoke_access IS 'Undoes the grant_access that had the same arguments';
+
+CREATE VIEW pulsar.grants WITH (security_barrier) AS
+SELECT g.server COLLATE "default", privilege COLLATE "default", scope COLLATE "default" AS topic,
+       nullif(subscription, '') COLLATE "default" AS subscription, grantee
+FROM pulsar._grants g JOIN pg_catalog.pg_roles r ON r.oid = g.grantee
+WHERE pg_catalog.pg_has_role(r.oid, 'USAGE')
+   OR EXISTS (SELECT FROM pulsar._servers s
+              WHERE s.server IN (g.server, CASE g.server WHEN 'embedded' THEN 'pulsar' END)
+                AND pg_catalog.pg_has_role(s.owner, 'USAGE'));
+COMMENT ON VIEW pulsar.grants IS 'The reader''s own grants, and all those on the servers that it owns';
+
+-- Anyone may call what is public, and the grants decide.  The rest is closed, even to default privileges.
+DO $$
+DECLARE
+    object record;
+    grantee text;
+BEGIN
+    FOR object IN
+        SELECT 'ROUTINE' AS kind, oid::regprocedure::text AS name, proname AS base, 'EXECUTE' AS privilege, proacl AS acl,
+               proowner AS owner
+        FROM pg_proc WHERE pronamespace = 'pulsar'::regnamespace
+        UNION ALL
+        SELECT 'TABLE', oid::regclass::text, relname, 'SELECT', relacl, relowner
+        FROM pg_class WHERE relnamespace = 'pulsar'::regnamespace AND relkind IN ('r', 'v', 'S')
+    LOOP
+        FOR grantee IN SELECT a.grantee::regrole::text FROM aclexplode(object.acl) a WHERE a.grantee NOT IN (0, object.owner)
+                       UNION SELECT 'PUBLIC'
+        LOOP
+            EXECUTE format('REVOKE ALL ON %s %s FROM %s', object.kind, object.name, grantee);
+        END LOOP;
+        IF NOT starts_with(object.base, '_') THEN
+            EXECUTE format('GRANT %s ON %s %s TO PUBLIC', object.privilege, object.kind, object.name);
+        END IF;
+    END LOOP;
+END $$;
+GRANT USAGE ON SCHEMA pulsar TO PUBLIC;
+GRANT USAGE ON FOREIGN SERVER pulsar TO PUBLIC;

@@ -30,7 +30,7 @@ check_receipt(FunctionCallInfo fcinfo, const char *command)
 	pulsar_xact_join();
 	bearer.subscription = pulsar_receipt_subscription(bearer.receipt);
 	bearer.target = pulsar_resolve(bearer.subscription->server, bearer.subscription->topic,
-								   bearer.subscription->name, false, GetUserId());
+								   bearer.subscription->name, false, pulsar_right(PULSAR_CONSUME));
 	return bearer;
 }
 

@@ -31,7 +31,7 @@ PG_FUNCTION_INFO_V1(pulsar_sql_resolve);
 Datum
 pulsar_sql_resolve(PG_FUNCTION_ARGS)
 {
-	PulsarServer *server = pulsar_resolve_server(TEXT_ARG(0), GetUserId());
+	PulsarServer *server = pulsar_resolve_server(TEXT_ARG(0));
 	Datum values[] = {CStringGetTextDatum(server->name),		BoolGetDatum(server->url == NULL),
 					  BoolGetDatum(server->auto_create_topics), 0,
 					  CStringGetTextDatum(server->namespace),	PG_GETARG_DATUM(0)};
@@ -61,7 +61,7 @@ Datum
 pulsar_sql_scopes(PG_FUNCTION_ARGS)
 {
 	PulsarSelection selection = pulsar_select(TEXT_ARG(0), pulsar_required_text(fcinfo, 1, "topic"),
-											  TEXT_ARG(2), false, GetUserId());
+											  TEXT_ARG(2), false, PULSAR_AS_OWNER);
 	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
 	bool expand = PG_GETARG_BOOL(3);
 	PulsarLog *log = expand ? pulsar_log_open(selection.server) : NULL;
@@ -165,7 +165,7 @@ Datum
 pulsar_sql_count_backlog(PG_FUNCTION_ARGS)
 {
 	PulsarSelection selection =
-		pulsar_select(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, GetUserId());
+		pulsar_select(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, PULSAR_AS_OWNER);
 	PulsarWalk *walk = pulsar_walk_begin(&selection, (PulsarWalkOptions){.delayed = true});
 	const PulsarReceived *received;
 	int messages = 0;
@@ -184,7 +184,7 @@ PG_FUNCTION_INFO_V1(pulsar_sql_last_message_id);
 Datum
 pulsar_sql_last_message_id(PG_FUNCTION_ARGS)
 {
-	PulsarTarget target = pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), NULL, false, GetUserId());
+	PulsarTarget target = pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), NULL, false, PULSAR_AS_OWNER);
 	PulsarLogTopic *topic =
 		pulsar_log_topic(pulsar_log_open(target.server), target.topic.full, NULL, false);
 	PulsarMessageId id = {PG_GETARG_INT32(2)};
@@ -218,7 +218,8 @@ PG_FUNCTION_INFO_V1(pulsar_sql_catch_up);
 Datum
 pulsar_sql_catch_up(PG_FUNCTION_ARGS)
 {
-	PulsarSelection selection = pulsar_select(TEXT_ARG(0), TEXT_ARG(1), NULL, false, GetUserId());
+	PulsarSelection selection =
+		pulsar_select(TEXT_ARG(0), TEXT_ARG(1), NULL, false, PULSAR_AS_OWNER);
 	PulsarError reason;
 
 	(void) pulsar_await_shipping(&selection, &reason);
@@ -268,7 +269,8 @@ PG_FUNCTION_INFO_V1(pulsar_sql_retire);
 Datum
 pulsar_sql_retire(PG_FUNCTION_ARGS)
 {
-	PulsarTarget target = pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, GetUserId());
+	PulsarTarget target =
+		pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), TEXT_ARG(2), false, PULSAR_AS_OWNER);
 
 	pulsar_suspend(&target, true);
 	PG_RETURN_VOID();

@@ -33,7 +33,7 @@ PG_FUNCTION_INFO_V1(pulsar_sql_cluster_check);
 Datum
 pulsar_sql_cluster_check(PG_FUNCTION_ARGS)
 {
-	PulsarLog *log = open_cluster(pulsar_resolve_server(TEXT_ARG(0), GetUserId()));
+	PulsarLog *log = open_cluster(pulsar_resolve_server(TEXT_ARG(0)));
 	int limit;
 
 	pulsar_cluster_check(log);
@@ -82,7 +82,7 @@ PG_FUNCTION_INFO_V1(pulsar_sql_cluster_request);
 Datum
 pulsar_sql_cluster_request(PG_FUNCTION_ARGS)
 {
-	PulsarLog *log = open_cluster(pulsar_resolve_server(TEXT_ARG(0), GetUserId()));
+	PulsarLog *log = open_cluster(pulsar_resolve_server(TEXT_ARG(0)));
 	ArrayIterator statuses = array_create_iterator(PG_GETARG_ARRAYTYPE_P(6), 0, NULL);
 	Datum values[2] = {0};
 	bool nulls[2] = {false, true};
@@ -114,7 +114,7 @@ static PulsarLogTopic *
 open_cluster_topic(FunctionCallInfo fcinfo, const char *subscription, bool may_create)
 {
 	PulsarTarget target =
-		pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), subscription, false, GetUserId());
+		pulsar_resolve(TEXT_ARG(0), TEXT_ARG(1), subscription, false, PULSAR_AS_OWNER);
 
 	return pulsar_log_topic(open_cluster(target.server), target.topic.full, subscription,
 							may_create);

@@ -133,8 +133,8 @@ pulsar_buffer_resolve(PulsarDestination *destination)
 	PulsarTarget target;
 
 	pulsar_xact_require_writable("pulsar.publish()");
-	target =
-		pulsar_resolve(destination->server, destination->topic, NULL, false, destination->role);
+	target = pulsar_resolve(destination->server, destination->topic, NULL, false,
+							(PulsarRight){destination->role, PULSAR_PUBLISH});
 	check_embedded_topic(&target);
 	if (buffer == NULL)
 		create_buffer();

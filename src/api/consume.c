@@ -81,7 +81,7 @@ pulsar_consume(PG_FUNCTION_ARGS)
 
 	definition = pulsar_definition(table);
 	pulsar_require_subscription(definition, table, "consume from");
-	selection = pulsar_definition_selection(definition);
+	selection = pulsar_definition_selection(definition, PULSAR_CONSUME);
 	pulsar_portal_note(output.call->econtext);
 
 	columns = output.call->setDesc->natts;

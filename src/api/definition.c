@@ -232,10 +232,11 @@ pulsar_message_definition(TupleDesc desc)
 }
 
 PulsarSelection
-pulsar_definition_selection(const PulsarDefinition *definition)
+pulsar_definition_selection(const PulsarDefinition *definition, int privilege)
 {
 	return pulsar_select(definition->server, definition->topic, definition->subscription,
-						 definition->subscription == NULL, definition->owner);
+						 definition->subscription == NULL,
+						 (PulsarRight){definition->owner, privilege});
 }
 
 PulsarField *

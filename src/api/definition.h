@@ -83,11 +83,12 @@ extern void pulsar_parse_column_options(List *options, PulsarColumn *column);
 /* Raises an error for a table that makes no sense.  It needs no server. */
 extern PulsarDefinition *pulsar_definition(Relation table);
 
-/* That of the type pulsar.message, or of some of its columns, less the receipt. */
+/* That of the type pulsar.message, less its receipt. */
 extern PulsarDefinition *pulsar_message_definition(TupleDesc desc);
 
 /* A foreign table works with its owner's rights, as a view does. */
-extern PulsarSelection pulsar_definition_selection(const PulsarDefinition *definition);
+extern PulsarSelection pulsar_definition_selection(const PulsarDefinition *definition,
+												   int privilege);
 
 /* The columns among "columns" that come from the body. */
 extern PulsarField *pulsar_body_fields(const List *columns, int *count);

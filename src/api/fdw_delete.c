@@ -214,7 +214,7 @@ pulsar_begin_delete(ModifyTableState *parent, ResultRelInfo *target)
 	Deleter *deleter = palloc0(sizeof(Deleter));
 
 	pulsar_require_subscription(definition, table, "delete from");
-	deleter->selection = pulsar_definition_selection(definition);
+	deleter->selection = pulsar_definition_selection(definition, PULSAR_CONSUME);
 	deleter->sightings = pulsar_sightings_for(parent->ps.state, target->ri_RangeTableIndex);
 	deleter->sightings->streaming = IsA(source, ForeignScan);
 	deleter->id_column = ExecFindJunkAttributeInTlist(source->targetlist, "ctid");

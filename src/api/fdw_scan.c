@@ -75,7 +75,7 @@ begin_scan(ForeignScanState *node, int flags)
 
 	node->fdw_state = scan;
 	scan->definition = pulsar_definition(node->ss.ss_currentRelation);
-	scan->selection = pulsar_definition_selection(scan->definition);
+	scan->selection = pulsar_definition_selection(scan->definition, PULSAR_READ);
 	scan->options.compacted = scan->definition->read_compacted;
 	if (flags & EXEC_FLAG_EXPLAIN_ONLY)
 		return;

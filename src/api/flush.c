@@ -28,6 +28,7 @@ typedef struct Flush
 {
 	PulsarPlace place;				  /* with no topic, all of the server's */
 	const PulsarSelection *selection; /* if not NULL, only its topics */
+	Oid role;						  /* if valid, only the topics that it has a grant for */
 	PulsarOutboxKey end;
 	uint64 request;	 /* 0 until we have asked */
 	uint64 revision; /* a lasting stall from before this may have been mended */
@@ -128,6 +129,13 @@ worker_is_past(Flush *flush)
 	LWLockRelease(&pulsar_database->lock);
 
 	states = states_of(flush->place, flush->selection);
+	foreach(cell, states)
+	{
+		if (OidIsValid(flush->role) &&
+			!pulsar_may_use((PulsarRight){flush->role, PULSAR_ANY_PRIVILEGE},
+							(PulsarSubscriptionName){pulsar_topic_place(lfirst(cell)), NULL}))
+			states = foreach_delete_current(states, cell);
+	}
 	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
 	foreach(cell, states)
 	{
@@ -239,11 +247,14 @@ pulsar_flush(PG_FUNCTION_ARGS)
 {
 	TimestampTz deadline = pulsar_deadline_argument(fcinfo, 0, "timeout");
 	char *topic = pulsar_optional_text(fcinfo, 1);
-	PulsarServer *server = pulsar_resolve_server(pulsar_optional_text(fcinfo, 2), GetUserId());
+	PulsarServer *server = pulsar_resolve_server(pulsar_optional_text(fcinfo, 2));
 	PulsarPlace place = {server->name,
 						 topic ? pulsar_check_topic(topic, server->namespace, true).full : NULL};
 	Flush flush = begin(place);
 
+	flush.role = GetUserId();
+	pulsar_require_access(pulsar_right(PULSAR_ANY_PRIVILEGE),
+						  (PulsarSubscriptionName){place, NULL});
 	if (await(&flush, deadline, NULL) || !pulsar_outbox_holds(place, flush.end))
 		PG_RETURN_VOID();
 

@@ -80,9 +80,9 @@ pulsar_receive(PG_FUNCTION_ARGS)
 	Output output;
 
 	pulsar_xact_require_writable("pulsar.receive()");
-	selection =
-		pulsar_select(pulsar_optional_text(fcinfo, 5), pulsar_required_text(fcinfo, 0, "topic"),
-					  pulsar_required_text(fcinfo, 1, "subscription"), false, GetUserId());
+	selection = pulsar_select(
+		pulsar_optional_text(fcinfo, 5), pulsar_required_text(fcinfo, 0, "topic"),
+		pulsar_required_text(fcinfo, 1, "subscription"), false, pulsar_right(PULSAR_CONSUME));
 	output = open_result(fcinfo);
 	pulsar_draw(&selection, demand, deadline, put_message, &output);
 	return (Datum) 0;
@@ -113,7 +113,7 @@ pulsar_read(PG_FUNCTION_ARGS)
 {
 	PulsarSelection selection =
 		pulsar_select(pulsar_optional_text(fcinfo, 6), pulsar_required_text(fcinfo, 0, "topic"),
-					  pulsar_optional_text(fcinfo, 1), true, GetUserId());
+					  pulsar_optional_text(fcinfo, 1), true, pulsar_right(PULSAR_READ));
 	const char *after = pulsar_optional_text(fcinfo, 2);
 	int64 limit = pulsar_count_argument(fcinfo, 4, "max_messages");
 	TimestampTz deadline = pulsar_deadline_argument(fcinfo, 5, "wait");

@@ -4,12 +4,14 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "utils/memutils.h"
+#include "utils/builtins.h"
 
 #include "api/outbox.h"
 #include "api/row.h"
+#include "api/xact.h"
 #include "store/settings.h"
 #include "store/shared.h"
 
@@ -58,43 +60,127 @@ pulsar_check_outbox_room(void)
 			errhint("See pulsar.status for what holds them up."));
 }
 
-PG_FUNCTION_INFO_V1(pulsar_outbox_messages);
-
-/* A row's data to its messages, in columns that are named as those of pulsar.message. */
-Datum
-pulsar_outbox_messages(PG_FUNCTION_ARGS)
+enum
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pulsar row", ALLOCSET_DEFAULT_SIZES);
-	ReturnSetInfo *call = (ReturnSetInfo *) fcinfo->resultinfo;
-	PulsarReceived received = {0};
-	PulsarDefinition *definition;
+	OUT_SERVER,
+	OUT_TOPIC,
+	OUT_KEY,
+	OUT_PROPERTIES,
+	OUT_PAYLOAD,
+	OUT_ENQUEUED_AT,
+	OUT_COLUMNS
+};
+
+/* It holds one row at a time and keeps no scan open, so a query can stop anywhere at no cost. */
+typedef struct Listing
+{
 	PulsarRowBuilder *builder;
-	MemoryContext caller;
+	List *places; /* the first is the present one */
+	bool readable;
+	PulsarOutboxKey next;
+	TimestampTz enqueued_at;
 	StringInfoData packed;
-	Datum *values;
-	bool *nulls;
+	PulsarBytes rest;
+} Listing;
 
-	InitMaterializedSRF(fcinfo, 0);
-	definition = pulsar_message_definition(call->setDesc);
-	builder = pulsar_row_builder(definition, definition->columns, PULSAR_TOLERANT);
-	values = palloc(call->setDesc->natts * sizeof(Datum));
-	nulls = palloc(call->setDesc->natts * sizeof(bool));
-	initStringInfo(&packed);
-	pulsar_outbox_decode(PG_GETARG_DATUM(0), &packed);
+static void
+add_place(PulsarPlace place, PulsarOutboxKey key, void *arg)
+{
+	Listing *listing = arg;
 
-	caller = MemoryContextSwitchTo(context);
-	for (PulsarBytes rest = pulsar_bytes_of(&packed); rest.size > 0; MemoryContextReset(context))
+	if (pulsar_may_use(pulsar_right(PULSAR_ANY_PRIVILEGE), (PulsarSubscriptionName){place, NULL}))
+		listing->places =
+			lappend(listing->places, memcpy(palloc(sizeof(place)), &place, sizeof(place)));
+}
+
+static Listing *
+begin_listing(TupleDesc desc)
+{
+	static PulsarColumn columns[] = {{OUT_KEY + 1, PULSAR_KEY, "key"},
+									 {OUT_PROPERTIES + 1, PULSAR_PROPERTIES, "properties"},
+									 {OUT_PAYLOAD + 1, PULSAR_PAYLOAD, "payload", .binary = true}};
+	Listing *listing = palloc0(sizeof(Listing));
+
+	pulsar_xact_join();
+	listing->builder =
+		pulsar_row_builder(&(PulsarDefinition){.desc = desc},
+						   list_make3(&columns[0], &columns[1], &columns[2]), PULSAR_TOLERANT);
+	listing->next = PULSAR_OUTBOX_START;
+	initStringInfo(&listing->packed);
+	pulsar_outbox_visit_topics(add_place, listing);
+	return listing;
+}
+
+static void
+load_row(Listing *listing)
+{
+	PulsarPlace place = *(PulsarPlace *) linitial(listing->places);
+	PulsarScan scan;
+
+	resetStringInfo(&listing->packed);
+	pulsar_outbox_open(&scan, place, AccessShareLock);
+	if (pulsar_outbox_seek(&scan, listing->next))
 	{
-		const char *problem = pulsar_message_take(&rest, &received.message);
-
-		if (problem)
-			ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-					errmsg("could not read a row of the outbox: %s", problem));
-		pulsar_build_row(builder, &received, values, nulls);
-		tuplestore_putvalues(call->setResult, call->setDesc, values, nulls);
+		pulsar_outbox_read(&scan, &listing->packed);
+		listing->enqueued_at = pulsar_outbox_time(&scan);
+		listing->next = pulsar_outbox_key(&scan);
+		listing->next.lsn++;
 	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
-	return (Datum) 0;
+	else
+	{
+		listing->places = list_delete_first(listing->places);
+		listing->next = PULSAR_OUTBOX_START;
+	}
+	pulsar_scan_close(&scan);
+	listing->rest = pulsar_bytes_of(&listing->packed);
+	listing->readable =
+		pulsar_may_use(pulsar_right(PULSAR_READ), (PulsarSubscriptionName){place, NULL});
+}
+
+static Datum
+next_message(Listing *listing, TupleDesc desc)
+{
+	const PulsarPlace *place = linitial(listing->places);
+	Datum values[OUT_COLUMNS] = {CStringGetTextDatum(place->server),
+								 CStringGetTextDatum(place->topic),
+								 [OUT_ENQUEUED_AT] = TimestampTzGetDatum(listing->enqueued_at)};
+	bool nulls[OUT_COLUMNS] = {[OUT_KEY] = true, [OUT_PROPERTIES] = true, [OUT_PAYLOAD] = true};
+	PulsarReceived received = {0};
+	const char *problem = pulsar_message_take(&listing->rest, &received.message);
+
+	if (problem)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("could not read a row of the outbox: %s", problem));
+	if (listing->readable)
+		pulsar_build_row(listing->builder, &received, values, nulls);
+	return HeapTupleGetDatum(heap_form_tuple(desc, values, nulls));
+}
+
+PG_FUNCTION_INFO_V1(pulsar_outbox);
+
+Datum
+pulsar_outbox(PG_FUNCTION_ARGS)
+{
+	FuncCallContext *call;
+	Listing *listing;
+
+	if (SRF_IS_FIRSTCALL())
+	{
+		MemoryContext caller;
+
+		call = SRF_FIRSTCALL_INIT();
+		caller = MemoryContextSwitchTo(call->multi_call_memory_ctx);
+		if (get_call_result_type(fcinfo, NULL, &call->tuple_desc) != TYPEFUNC_COMPOSITE)
+			elog(ERROR, "return type must be a row type");
+		call->user_fctx = begin_listing(BlessTupleDesc(call->tuple_desc));
+		MemoryContextSwitchTo(caller);
+	}
+	call = SRF_PERCALL_SETUP();
+	listing = call->user_fctx;
+
+	while (listing->rest.size == 0 && listing->places != NIL)
+		load_row(listing);
+	if (listing->places == NIL)
+		SRF_RETURN_DONE(call);
+	SRF_RETURN_NEXT(call, next_message(listing, call->tuple_desc));
 }

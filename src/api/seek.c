@@ -93,9 +93,9 @@ pulsar_seek(PG_FUNCTION_ARGS)
 	ListCell *cell;
 
 	pulsar_xact_require_writable("pulsar.seek()");
-	selection =
-		pulsar_select(pulsar_optional_text(fcinfo, 4), pulsar_required_text(fcinfo, 0, "topic"),
-					  pulsar_required_text(fcinfo, 1, "subscription"), true, GetUserId());
+	selection = pulsar_select(
+		pulsar_optional_text(fcinfo, 4), pulsar_required_text(fcinfo, 0, "topic"),
+		pulsar_required_text(fcinfo, 1, "subscription"), true, pulsar_right(PULSAR_MANAGE));
 	if (PG_ARGISNULL(2) == PG_ARGISNULL(3))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("pulsar.seek() needs either \"publish_time\" or \"message_id\""));

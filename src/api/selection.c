@@ -50,14 +50,19 @@ pulsar_check_scopes(const char *topics, const char *namespace, bool partition_ok
 
 PulsarSelection
 pulsar_select(const char *server, const char *topics, const char *subscription, bool partition_ok,
-			  Oid role)
+			  PulsarRight right)
 {
-	PulsarSelection selection = {.server = pulsar_resolve_server(server, role),
-								 .subscription = subscription};
+	PulsarSelection selection = {pulsar_resolve_server(server), NIL, subscription, right};
+	ListCell *cell;
 
 	selection.scopes = pulsar_check_scopes(topics, selection.server->namespace, partition_ok);
 	if (subscription)
 		pulsar_check_name("subscription", subscription, pulsar_check_subscription(subscription));
+	foreach(cell, selection.scopes)
+		pulsar_require_access(
+			right,
+			(PulsarSubscriptionName){
+				{selection.server->name, ((PulsarTopicName *) lfirst(cell))->full}, subscription});
 	return selection;
 }
 
@@ -116,6 +121,15 @@ add_matches(List *targets, const PulsarSelection *selection, const PulsarTopicNa
 		if (pulsar_parse_topic(lfirst(cell), NULL, &topic) ||
 			!pulsar_scope_has(pattern->full, topic.full, selection->subscription))
 			continue;
+
+		/* The topic's name may itself be none of the role's business. */
+		if (!pulsar_may_use(selection->right,
+							(PulsarSubscriptionName){{selection->server->name, topic.full},
+													 selection->subscription}))
+			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+					errmsg("permission denied for pattern \"%s\"", pattern->full),
+					errdetail("It matches a topic that role \"%s\" has no grant for.",
+							  GetUserNameFromId(selection->right.role, false)));
 		topic.partition = -1;
 		targets = add_target(targets, selection, topic);
 	}

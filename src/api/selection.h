@@ -13,6 +13,7 @@ typedef struct PulsarSelection
 	PulsarServer *server;
 	List *scopes;			  /* of PulsarTopicName; see store/pattern.h */
 	const char *subscription; /* or NULL */
+	PulsarRight right;
 } PulsarSelection;
 
 /* Checks the names, which takes no I/O.  A pattern may hold commas, so it must come last. */
@@ -20,7 +21,8 @@ extern List *pulsar_check_scopes(const char *topics, const char *namespace, bool
 
 /* As pulsar_resolve(). */
 extern PulsarSelection pulsar_select(const char *server, const char *topics,
-									 const char *subscription, bool partition_ok, Oid role);
+									 const char *subscription, bool partition_ok,
+									 PulsarRight right);
 
 extern bool pulsar_selection_has_pattern(const PulsarSelection *selection);
 

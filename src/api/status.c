@@ -210,7 +210,7 @@ pulsar_activity(PG_FUNCTION_ARGS)
 	dsa_pointer topics;
 	dsa_pointer subscriptions;
 
-	(void) pulsar_resolve_server(PULSAR_EMBEDDED, GetUserId());
+	(void) pulsar_resolve_server(PULSAR_EMBEDDED);
 	InitMaterializedSRF(fcinfo, 0);
 
 	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
@@ -240,7 +240,7 @@ Datum
 pulsar_embedded_backlog(PG_FUNCTION_ARGS)
 {
 	PulsarTarget target = pulsar_resolve(PULSAR_EMBEDDED, pulsar_optional_text(fcinfo, 0),
-										 pulsar_optional_text(fcinfo, 1), false, GetUserId());
+										 pulsar_optional_text(fcinfo, 1), false, PULSAR_AS_OWNER);
 	PulsarLogTopic *topic = pulsar_log_topic(pulsar_log_open(target.server), target.topic.full,
 											 target.subscription, false);
 	int64 backlog = 0;

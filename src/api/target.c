@@ -49,26 +49,22 @@ pulsar_check_topic(const char *topic, const char *namespace, bool partition_ok)
 }
 
 PulsarServer *
-pulsar_resolve_server(const char *server, Oid role)
+pulsar_resolve_server(const char *server)
 {
-	if (!superuser_arg(role))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to use pulsar"),
-				errdetail("Role \"%s\" is not a superuser.", GetUserNameFromId(role, false)));
 	pulsar_xact_join();
 	return pulsar_server_get(server);
 }
 
 PulsarTarget
 pulsar_resolve(const char *server, const char *topic, const char *subscription, bool partition_ok,
-			   Oid role)
+			   PulsarRight right)
 {
-	PulsarTarget target = {.server = pulsar_resolve_server(server, role),
-						   .subscription = subscription};
+	PulsarTarget target = {.server = pulsar_resolve_server(server), .subscription = subscription};
 
 	target.topic = pulsar_check_topic(topic, target.server->namespace, partition_ok);
 	if (subscription)
 		pulsar_check_name("subscription", subscription, pulsar_check_subscription(subscription));
+	pulsar_require_access(right, pulsar_target_subscription(&target));
 	return target;
 }
 

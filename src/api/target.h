@@ -7,8 +7,8 @@
 
 #include "fmgr.h"
 
+#include "api/access.h"
 #include "compat.h"
-#include "store/cursor.h"
 #include "wire/id.h"
 #include "wire/name.h"
 #include "wire/server.h"
@@ -20,15 +20,15 @@ typedef struct PulsarTarget
 	const char *subscription; /* or NULL */
 } PulsarTarget;
 
-/* Checks that "role" may use the extension, and joins this transaction to it. */
-extern PulsarServer *pulsar_resolve_server(const char *server, Oid role);
+/* Joins this transaction to the extension.  It checks no right. */
+extern PulsarServer *pulsar_resolve_server(const char *server);
 
 /*
- * The same, after checking the names, which takes no I/O.  The topic may be a partition only with
- * "partition_ok".
+ * The same, after checking the names and the right, which takes no I/O.  The topic may be a
+ * partition only with "partition_ok".
  */
 extern PulsarTarget pulsar_resolve(const char *server, const char *topic, const char *subscription,
-								   bool partition_ok, Oid role);
+								   bool partition_ok, PulsarRight right);
 
 /* Those checks alone.  A bare name belongs to "namespace". */
 extern PulsarTopicName pulsar_check_topic(const char *topic, const char *namespace,

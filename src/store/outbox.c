@@ -166,8 +166,9 @@ pulsar_outbox_size(const PulsarScan *scan)
 }
 
 void
-pulsar_outbox_decode(Datum stored, StringInfo out)
+pulsar_outbox_read(PulsarScan *scan, StringInfo out)
 {
+	Datum stored = scan->values[OUTBOX_DATA];
 	bytea *data = DatumGetByteaPP(stored);
 	const char *header = checked_header(data);
 	PulsarBytes body =
@@ -176,12 +177,6 @@ pulsar_outbox_decode(Datum stored, StringInfo out)
 	check_row(pulsar_decompress(header[1], body, pulsar_get_u32(header + 2), out));
 	if (PointerGetDatum(data) != stored)
 		pfree(data);
-}
-
-void
-pulsar_outbox_read(PulsarScan *scan, StringInfo out)
-{
-	pulsar_outbox_decode(scan->values[OUTBOX_DATA], out);
 }
 
 int64
@@ -298,8 +293,8 @@ pulsar_outbox_holds_row(PulsarPlace place, PulsarOutboxKey key)
 }
 
 /* Skips from each topic to the next, so that a long backlog costs nothing. */
-static void
-visit_every_topic(PulsarOutboxVisitor visit, void *arg)
+void
+pulsar_outbox_visit_topics(PulsarOutboxVisitor visit, void *arg)
 {
 	PulsarScan scan;
 
@@ -367,7 +362,7 @@ pulsar_outbox_discover(PulsarOutboxTail *tail, PulsarOutboxVisitor visit, void *
 	next = ReadNextFullTransactionId();
 
 	if (!FullTransactionIdIsValid(tail->future))
-		visit_every_topic(visit, arg);
+		pulsar_outbox_visit_topics(visit, arg);
 	else
 	{
 		pulsar_scan_open(&scan, "_outbox", "_outbox_xid_idx", AccessShareLock);

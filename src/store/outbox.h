@@ -63,6 +63,9 @@ extern void pulsar_outbox_insert(PulsarPlace place, int32 generation, int count,
 extern PulsarOutboxKey pulsar_outbox_insert_one(PulsarPlace place, const PulsarMessage *message,
 												TimestampTz enqueued_at);
 
+/* Visits the first row of each topic. */
+extern void pulsar_outbox_visit_topics(PulsarOutboxVisitor visit, void *arg);
+
 /*
  * Visits at least the first of each topic's rows that committed since the last call.  No
  * transaction may be open.
@@ -98,7 +101,6 @@ extern int64 pulsar_outbox_size(const PulsarScan *scan);
 
 /* Appends the row's packed messages. */
 extern void pulsar_outbox_read(PulsarScan *scan, StringInfo out);
-extern void pulsar_outbox_decode(Datum stored, StringInfo out);
 
 /* The stored size of all rows, those of open transactions too.  It stops once that passes "enough".
  */

@@ -81,3 +81,20 @@ pulsar_scope_has(const char *scope, const char *topic, const char *subscription)
 								  (int) strlen(local), REG_ADVANCED | REG_NOSUB, C_COLLATION_OID, 0,
 								  NULL);
 }
+
+/* A character that a quantifier follows may be absent, and an alternative may begin with anything.
+ */
+char *
+pulsar_pattern_prefix(const char *pattern)
+{
+	const char *expression = pattern;
+	int length = 0;
+
+	for (int slashes = 0; slashes < 4; slashes++)
+		expression = strchr(expression, '/') + 1;
+	if (strchr(expression, '|') == NULL)
+		length = (int) strcspn(expression, "\\^$.?*+()[]{}");
+	if (length > 0 && expression[length] != '\0' && strchr("?*{", expression[length]))
+		length = pg_mbcliplen(expression, length, length - 1);
+	return pnstrdup(pattern + 1, expression - (pattern + 1) + length);
+}

@@ -26,4 +26,7 @@ extern const char *pulsar_parse_pattern(const char *text, const char *namespace,
  */
 extern bool pulsar_scope_has(const char *scope, const char *topic, const char *subscription);
 
+/* What the full name of every topic that a pattern could match begins with.  It is palloc'd. */
+extern char *pulsar_pattern_prefix(const char *pattern);
+
 #endif
