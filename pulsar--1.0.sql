@@ -1160,7 +1160,9 @@ BEGIN
     ELSE
     END CASE;
     PERFORM pulsar._cluster_request(server, 'set the policies of', scope,
-                                    CASE WHEN body IS NULL THEN 'DELETE' ELSE 'POST' END, path, body::text);
+                                    CASE WHEN body IS NULL THEN 'DELETE'
+                                         WHEN path LIKE 'namespaces/%/compactionThreshold' THEN 'PUT' ELSE 'POST' END,
+                                    path, body::text);
 END $$;
 
 -- Those that we keep for exactly this scope.

@@ -33,6 +33,7 @@ typedef struct Stream
 	int64 mark;		   /* of a subscriber */
 	uint64 drained_at; /* the count of appends when a fetch last found nothing */
 	bool drained;
+	uint64 skips; /* their count when it last read the mark */
 } Stream;
 
 static bool
@@ -161,8 +162,10 @@ static void
 subscriber_poll(PulsarStream *base, int64 room)
 {
 	Stream *stream = (Stream *) base;
-	uint64 appends = *pulsar_embedded_appends(stream->ledger);
+	const PulsarLedgerEvents *events = pulsar_embedded_events(stream->ledger);
+	uint64 appends = events->appends;
 
+	base->moved = stream->skips != events->skips;
 	base->attached = true;
 	if (stream->fetched != NIL || room <= 0 || base->quota == 0 ||
 		(stream->drained && stream->drained_at == appends))
@@ -178,6 +181,8 @@ subscriber_bounds(PulsarStream *base, PulsarBounds *bounds)
 	int64 end = pulsar_ledger_end_of(stream->ledger).entry;
 
 	/* A TTL or a quota may have moved it. */
+	stream->skips = pulsar_embedded_events(stream->ledger)->skips;
+	base->moved = false;
 	stream->mark =
 		Max(stream->mark, pulsar_ledger_mark(stream->ledger, stream->topic->subscription));
 	stream->next_entry = Max(stream->next_entry, stream->mark);

@@ -33,8 +33,14 @@ extern int64 pulsar_embedded_backlog_bytes(const PulsarLedger *ledger, PulsarLed
 extern int64 pulsar_embedded_expire(const PulsarLedger *ledger, const PulsarLimits *limits,
 									int64 now);
 
-/* The worker's count of its appends to a ledger, whether or not they committed. */
-extern uint64 *pulsar_embedded_appends(int64 ledger);
+/* What the worker has done to a ledger, whether or not it committed. */
+typedef struct PulsarLedgerEvents
+{
+	uint64 appends;
+	uint64 skips;
+} PulsarLedgerEvents;
+
+extern PulsarLedgerEvents *pulsar_embedded_events(int64 ledger);
 
 /* Notes that a ledger may have something to trim. */
 extern void pulsar_embedded_touch(int64 ledger);

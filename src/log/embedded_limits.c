@@ -53,7 +53,7 @@ pulsar_embedded_expire(const PulsarLedger *ledger, const PulsarLimits *limits, i
 	if (evicting)
 		kept = Max(kept, pulsar_ledger_search(ledger, end.entry, PULSAR_BY_BYTES,
 											  end.bytes - limits->quota));
-	pulsar_ledger_skip(ledger, end, kept);
+	pulsar_embedded_events(ledger->id)->skips += pulsar_ledger_skip(ledger, end, kept);
 
 	oldest = pulsar_ledger_point(ledger, pulsar_ledger_lowest_mark(ledger->id));
 	return limits->ttl < 0 || oldest.entry < 0 ? PG_INT64_MAX : oldest.publish_time + limits->ttl;

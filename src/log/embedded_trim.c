@@ -22,7 +22,7 @@
 typedef struct LedgerState
 {
 	int64 id;
-	uint64 appends;
+	PulsarLedgerEvents events;
 	TimestampTz trim_at;
 	bool has_limits;
 	PulsarLimits limits;
@@ -50,10 +50,10 @@ state_of(int64 id)
 	return state;
 }
 
-uint64 *
-pulsar_embedded_appends(int64 ledger)
+PulsarLedgerEvents *
+pulsar_embedded_events(int64 ledger)
 {
-	return &state_of(ledger)->appends;
+	return &state_of(ledger)->events;
 }
 
 static void

@@ -58,7 +58,7 @@ writer_send(PulsarWriter *base, PulsarSend *send)
 	writer->end.bytes += send->entry.size;
 
 	CommandCounterIncrement();
-	(*pulsar_embedded_appends(writer->ledger))++;
+	pulsar_embedded_events(writer->ledger)->appends++;
 	pulsar_embedded_touch(writer->ledger);
 	send->state = PULSAR_SEND_STORED;
 }

@@ -349,9 +349,10 @@ messages_before(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entry)
 	return point.entry < 0 ? end.messages : point.messages;
 }
 
-void
+bool
 pulsar_ledger_skip(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entry)
 {
+	bool any = false;
 	PulsarScan scan;
 
 	open_marks(&scan, ledger->id, NULL, RowExclusiveLock);
@@ -362,6 +363,7 @@ pulsar_ledger_skip(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entr
 
 		if (skipped <= 0)
 			continue;
+		any = true;
 		scan.values[MARK_SKIPPED] = Int64GetDatum(INT64_AT(&scan, MARK_SKIPPED) + skipped);
 		scan.values[MARK_SKIPPED_AT] = TimestampTzGetDatum(GetCurrentTimestamp());
 		scan.nulls[MARK_SKIPPED_AT] = false;
@@ -369,6 +371,7 @@ pulsar_ledger_skip(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entr
 	}
 	pulsar_scan_close(&scan);
 	CommandCounterIncrement();
+	return any;
 }
 
 int64

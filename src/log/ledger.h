@@ -86,8 +86,9 @@ extern int64 pulsar_ledger_trim(const PulsarLedger *ledger, const PulsarTrim *tr
 extern int64 pulsar_ledger_mark(int64 id, const char *subscription);
 extern void pulsar_ledger_set_mark(int64 id, const char *subscription, int64 mark);
 
-/* Moves the marks that are before "entry" up to it, and counts the messages that they skip. */
-extern void pulsar_ledger_skip(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entry);
+/* Moves the marks that are before "entry" up to it, and counts the messages that they skip, if any.
+ */
+extern bool pulsar_ledger_skip(const PulsarLedger *ledger, PulsarLedgerPoint end, int64 entry);
 
 /* PG_INT64_MAX if there is no subscription. */
 extern int64 pulsar_ledger_lowest_mark(int64 id);

@@ -78,6 +78,7 @@ struct PulsarStream
 	bool cumulative;
 	bool attached;
 	bool standing_by;  /* its entries go to another consumer */
+	bool moved;		   /* the log has skipped messages since it last gave bounds */
 	int64 attachments; /* each delivers all that is unacknowledged, from the start */
 
 	bool finished;		/* a reader has given all that was there when it opened */

@@ -350,7 +350,8 @@ ask_for_bounds(PulsarFeed *feed, PulsarPass *pass, PulsarRound round)
 
 	if (waiting && feed->live.asked.number == 0 && feed->live.hungry && pulsar_due(pass, again_at))
 		feed->live.asked = round;
-	while (feed->live.asked.number != 0 || feed->live.answered.number < round.number)
+	while (feed->stream->moved || feed->live.asked.number != 0 ||
+		   feed->live.answered.number < round.number)
 	{
 		if (feed->live.asked.number == 0)
 			feed->live.asked = round;

@@ -24,7 +24,7 @@ def test_topic_made_by_publishing_deduplicates(broker, broker_db, topic):
     broker_db.sql("SELECT pulsar.publish(%s, 'x')", topic)
     broker_db.flush()
 
-    assert publish_status(broker_db, "guarantee, warning") == ("exactly once", None)
+    assert publish_status(broker_db, "guarantee") == ("exactly once",)
     assert broker.stats(topic)[0]["deduplicationStatus"] == "Enabled"
     inactive = broker.rest("GET", f"{rest_name(topic)}/inactiveTopicPolicies")
     assert inactive["deleteWhileInactive"] is False

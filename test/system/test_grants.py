@@ -1,0 +1,50 @@
+"""Grants across a dump, and what a server's owner can do."""
+
+from kit.database import Database
+
+
+def test_grants_survive_a_dump_but_not_their_role(db, new_cluster):
+    kept, dropped = f"{db.name}_kept", f"{db.name}_dropped"
+    db.sql(f"CREATE ROLE {kept}; CREATE ROLE {dropped}")
+    db.sql(
+        "SELECT pulsar.grant_access('publish', 'a*', %s), pulsar.grant_access('read', 'a', %s)",
+        kept,
+        dropped,
+    )
+    gone = db.value("SELECT %s::regrole::oid", dropped)
+    db.sql(f"DROP ROLE {dropped}")
+
+    restored = Database.create(new_cluster(), extension=False)
+    restored.sql(f"CREATE ROLE {kept}")
+    db.restore_into(restored)
+
+    assert restored.column("SELECT grantee::text FROM pulsar._grants") == [kept]
+    assert restored.value("SELECT %s::regrole::oid", kept) not in (
+        gone,
+        db.value("SELECT %s::regrole::oid", kept),
+    )
+    restored.sql(f"SET ROLE {kept}; SELECT pulsar.publish('ab', 1)")
+
+
+def test_owner_runs_everything_on_its_server(broker, db, topic):
+    db.sql(f"CREATE ROLE {db.name}; GRANT USAGE ON FOREIGN DATA WRAPPER pulsar TO {db.name}")
+    db.sql(f"GRANT CREATE ON SCHEMA public TO {db.name}; SET ROLE {db.name}")
+    db.sql(
+        """SELECT pulsar.connect(%s, %s, '{"default": false}', 'mine')""",
+        broker.url,
+        broker.admin_url,
+    )
+    db.sql("SELECT pulsar.create_subscription(%s, 's', server => 'mine')", topic)
+    db.sql("SELECT pulsar.publish(%s, 1, server => 'mine')", topic)
+    db.sql(
+        "CREATE FOREIGN TABLE t (_value jsonb) SERVER mine OPTIONS (topic %s, subscription 's')",
+        topic,
+    )
+
+    assert db.column("SELECT * FROM pulsar.consume(NULL::t)") == [1]
+    assert db.column("SELECT DISTINCT server FROM pulsar.status") == ["mine"]
+    assert db.sql("SELECT server, owner::text FROM pulsar.servers") == [("mine", db.name)]
+    assert db.value("SELECT pulsar.admin_request('GET', 'clusters', server => 'mine')")
+    assert db.value("SELECT pulsar.drop_topic(%s, server => 'mine')", topic)
+    assert not db.value("SELECT pulsar.has_access('read', %s)", topic)
+    db.sql("RESET ROLE")
