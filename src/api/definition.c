@@ -13,9 +13,10 @@
 
 #include "api/compose.h"
 #include "api/definition.h"
+#include "store/units.h"
 
-const char *const pulsar_table_options[] = {"topic", "subscription",   "format",
-											"key",	 "read_compacted", NULL};
+const char *const pulsar_table_options[] = {"topic",		  "subscription", "format", "key",
+											"read_compacted", "clock_skew",	  NULL};
 const char *const pulsar_column_options[] = {"field", "metadata", NULL};
 
 static const char *const format_names[] = {
@@ -99,6 +100,7 @@ pulsar_parse_table_options(List *options, PulsarDefinition *definition)
 {
 	const char *format = option_value(options, "format");
 	const char *subscription = option_value(options, "subscription");
+	const char *skew = option_value(options, "clock_skew");
 	const char *compacted = option_value(options, "read_compacted");
 
 	definition->topic = option_value(options, "topic");
@@ -111,6 +113,10 @@ pulsar_parse_table_options(List *options, PulsarDefinition *definition)
 	(void) pulsar_check_scopes(definition->topic, PULSAR_DEFAULT_NAMESPACE, subscription == NULL);
 	if (subscription)
 		pulsar_check_name("subscription", subscription, pulsar_check_subscription(subscription));
+
+	definition->clock_skew = pulsar_parse_milliseconds("clock_skew", skew ? skew : "1 min");
+	if (definition->clock_skew < 0)
+		definition->clock_skew = PG_INT64_MAX / 2; /* no limit */
 
 	definition->read_compacted = false;
 	if (compacted && !parse_bool(compacted, &definition->read_compacted))

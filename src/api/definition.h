@@ -68,8 +68,9 @@ typedef struct PulsarDefinition
 	const char *subscription;
 	PulsarFormat format;
 	bool read_compacted;
-	List *key;	   /* column numbers */
-	List *columns; /* of PulsarColumn; none that is dropped */
+	int64 clock_skew; /* ms */
+	List *key;		  /* column numbers */
+	List *columns;	  /* of PulsarColumn; none that is dropped */
 } PulsarDefinition;
 
 /* The names of the options of tables and of columns, each followed by NULL. */

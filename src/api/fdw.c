@@ -52,6 +52,8 @@ pulsar_fdw_handler(PG_FUNCTION_ARGS)
 
 	routine->IsForeignRelUpdatable = allowed_changes;
 	routine->BeginForeignModify = begin_modify;
+	pulsar_fdw_plan_routines(routine);
+	pulsar_fdw_analyze_routines(routine);
 	pulsar_fdw_scan_routines(routine);
 	pulsar_fdw_insert_routines(routine);
 	pulsar_fdw_delete_routines(routine);

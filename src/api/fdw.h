@@ -17,6 +17,8 @@ extern void pulsar_require_subscription(const PulsarDefinition *definition, Rela
 										const char *verb);
 
 /* Each part fills in its callbacks. */
+extern void pulsar_fdw_plan_routines(FdwRoutine *routine);
+extern void pulsar_fdw_analyze_routines(FdwRoutine *routine);
 extern void pulsar_fdw_scan_routines(FdwRoutine *routine);
 extern void pulsar_fdw_insert_routines(FdwRoutine *routine);
 extern void pulsar_fdw_delete_routines(FdwRoutine *routine);

@@ -1,24 +1,26 @@
 /*
  * fdw_scan.c
- *	  Planning and running a scan of a foreign table.
+ *	  Running a scan of a foreign table.  A parallel one shares out the partitions.
  */
 #include "postgres.h"
 
 #include "access/sysattr.h"
 #include "commands/explain.h"
 #include "executor/executor.h"
-#include "optimizer/cost.h"
-#include "optimizer/optimizer.h"
-#include "optimizer/pathnode.h"
-#include "optimizer/planmain.h"
-#include "optimizer/restrictinfo.h"
+#include "nodes/makefuncs.h"
+#include "utils/ruleutils.h"
 
 #include "api/fdw.h"
-#include "api/walk.h"
+#include "api/pushdown.h"
 
-/* We know nothing of a topic's size without asking, and planning opens no connection. */
-#define ASSUMED_ROWS 1000.0
-#define STARTUP_COST 100.0
+/* In the shared memory of a parallel scan, followed by its route. */
+typedef struct SharedScan
+{
+	slock_t mutex;
+	PulsarTally tally; /* of the walks that have ended */
+} SharedScan;
+
+#define ROUTE_OFFSET MAXALIGN(sizeof(SharedScan))
 
 typedef struct TableScan
 {
@@ -26,44 +28,15 @@ typedef struct TableScan
 	PulsarSelection selection;
 	PulsarRowBuilder *builder;
 	PulsarSightings *sightings;
+	PulsarPushdown *pushdown;
 	PulsarWalkOptions options;
-	PulsarWalk *walk; /* NULL until the first row is wanted */
+	PulsarWalk *walk;  /* NULL until the first row is wanted */
+	PulsarTally tally; /* of the walks that have ended */
+
+	SharedScan *shared;
+	PulsarRoute *route; /* the leader's own copy */
+	Size route_size;
 } TableScan;
-
-static void
-estimate_size(PlannerInfo *root, RelOptInfo *rel, Oid table)
-{
-	rel->tuples = ASSUMED_ROWS;
-	rel->rows = clamp_row_est(
-		rel->tuples * clauselist_selectivity(root, rel->baserestrictinfo, 0, JOIN_INNER, NULL));
-}
-
-/* A rescan reads the log afresh, and costs what the first did, which steers joins away from one. */
-static void
-add_paths(PlannerInfo *root, RelOptInfo *rel, Oid table)
-{
-	Cost per_row = 10 * cpu_tuple_cost + rel->baserestrictcost.per_tuple;
-
-	add_path(rel, (Path *) create_foreignscan_path(root, rel, NULL, rel->rows, 0, STARTUP_COST,
-												   STARTUP_COST + per_row * rel->tuples, NIL,
-												   rel->lateral_relids, NULL, NIL, NIL));
-}
-
-/* The plan's private list holds the numbers of the columns that are used; 0 stands for all. */
-static ForeignScan *
-make_plan(PlannerInfo *root, RelOptInfo *rel, Oid table, ForeignPath *path, List *targets,
-		  List *clauses, Plan *outer)
-{
-	Bitmapset *used = NULL;
-	List *attnums = NIL;
-
-	clauses = extract_actual_clauses(clauses, false);
-	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &used);
-	pull_varattnos((Node *) clauses, rel->relid, &used);
-	for (int bit = -1; (bit = bms_next_member(used, bit)) >= 0;)
-		attnums = lappend_int(attnums, bit + FirstLowInvalidHeapAttributeNumber);
-	return make_foreignscan(targets, clauses, rel->relid, NIL, attnums, NIL, NIL, outer);
-}
 
 static void
 begin_scan(ForeignScanState *node, int flags)
@@ -90,6 +63,7 @@ begin_scan(ForeignScanState *node, int flags)
 		columns = lappend(columns, column);
 		scan->options.redeliveries |= column->source == PULSAR_REDELIVERY_COUNT;
 	}
+	scan->pushdown = pulsar_pushdown_create(scan->definition, &node->ss, plan->fdw_exprs);
 	if (list_member_int(plan->fdw_private, SelfItemPointerAttributeNumber))
 		scan->sightings = pulsar_sightings_for(node->ss.ps.state, plan->scan.scanrelid);
 	scan->builder = pulsar_row_builder(scan->definition, columns,
@@ -107,6 +81,7 @@ next_row(ForeignScanState *node)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(node->ss.ps.state->es_query_cxt);
 
+		pulsar_pushdown_apply(scan->pushdown, &scan->options);
 		scan->walk = pulsar_walk_begin(&scan->selection, scan->options);
 		MemoryContextSwitchTo(caller);
 	}
@@ -122,34 +97,134 @@ next_row(ForeignScanState *node)
 }
 
 static void
+add_tally(PulsarTally *sum, PulsarTally more)
+{
+	sum->partitions += more.partitions;
+	sum->entries += more.entries;
+	sum->bytes += more.bytes;
+}
+
+static void
 end_walk(ForeignScanState *node)
 {
 	TableScan *scan = node->fdw_state;
 
-	if (scan->walk)
-		pulsar_walk_end(scan->walk);
+	if (scan->walk == NULL)
+		return;
+	if (scan->shared && IsParallelWorker())
+	{
+		PulsarTally tally = pulsar_walk_tally(scan->walk);
+
+		SpinLockAcquire(&scan->shared->mutex);
+		add_tally(&scan->shared->tally, tally);
+		SpinLockRelease(&scan->shared->mutex);
+	}
+	else
+		add_tally(&scan->tally, pulsar_walk_tally(scan->walk));
+	pulsar_walk_end(scan->walk);
 	scan->walk = NULL;
+}
+
+/* Only the leader waits for the outbox and finds the partitions, so that all agree on them. */
+static Size
+estimate_shared(ForeignScanState *node, ParallelContext *context)
+{
+	TableScan *scan = node->fdw_state;
+	MemoryContext caller = MemoryContextSwitchTo(node->ss.ps.state->es_query_cxt);
+
+	scan->route = pulsar_walk_route(&scan->selection, &scan->route_size);
+	MemoryContextSwitchTo(caller);
+	return ROUTE_OFFSET + scan->route_size;
+}
+
+static void
+attach_shared(ForeignScanState *node, shm_toc *toc, void *shared)
+{
+	TableScan *scan = node->fdw_state;
+
+	scan->shared = shared;
+	scan->options.route = (PulsarRoute *) ((char *) shared + ROUTE_OFFSET);
+}
+
+static void
+initialize_shared(ForeignScanState *node, ParallelContext *context, void *shared)
+{
+	TableScan *scan = node->fdw_state;
+
+	attach_shared(node, NULL, shared);
+	SpinLockInit(&scan->shared->mutex);
+	scan->shared->tally = (PulsarTally){0};
+	memcpy(scan->options.route, scan->route, scan->route_size);
+	pg_atomic_init_u32(&scan->options.route->next, 0);
+}
+
+static void
+reset_shared(ForeignScanState *node, ParallelContext *context, void *shared)
+{
+	pg_atomic_write_u32(&((TableScan *) node->fdw_state)->options.route->next, 0);
+}
+
+/* The shared memory is about to go. */
+static void
+leave_shared(ForeignScanState *node)
+{
+	TableScan *scan = node->fdw_state;
+
+	if (scan->shared == NULL)
+		return;
+	end_walk(node);
+	if (!IsParallelWorker())
+	{
+		SpinLockAcquire(&scan->shared->mutex);
+		add_tally(&scan->tally, scan->shared->tally);
+		SpinLockRelease(&scan->shared->mutex);
+	}
+	scan->shared = NULL;
+	scan->options.route = NULL;
+}
+
+static char *
+describe_bounds(ForeignScan *plan, ExplainState *explain)
+{
+	List *context = set_deparse_context_plan(explain->deparse_cxt, &plan->scan.plan, NIL);
+
+	return deparse_expression((Node *) make_ands_explicit(plan->fdw_exprs), context,
+							  explain->verbose, false);
 }
 
 static void
 explain_scan(ForeignScanState *node, ExplainState *explain)
 {
-	const PulsarSelection *selection = &((TableScan *) node->fdw_state)->selection;
+	TableScan *scan = node->fdw_state;
+	ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
+	PulsarTally tally = scan->tally;
 
-	ExplainPropertyText("Topic", pulsar_selection_text(selection), explain);
-	if (selection->subscription)
-		ExplainPropertyText("Subscription", selection->subscription, explain);
+	ExplainPropertyText("Topic", pulsar_selection_text(&scan->selection), explain);
+	if (scan->selection.subscription)
+		ExplainPropertyText("Subscription", scan->selection.subscription, explain);
+	if (plan->fdw_exprs != NIL)
+		ExplainPropertyText("Bounds", describe_bounds(plan, explain), explain);
+	if (!explain->analyze)
+		return;
+
+	if (scan->walk)
+		add_tally(&tally, pulsar_walk_tally(scan->walk));
+	ExplainPropertyInteger("Partitions Read", NULL, tally.partitions, explain);
+	ExplainPropertyInteger("Entries Read", NULL, tally.entries, explain);
+	ExplainPropertyInteger("Bytes Read", NULL, tally.bytes, explain);
 }
 
 void
 pulsar_fdw_scan_routines(FdwRoutine *routine)
 {
-	routine->GetForeignRelSize = estimate_size;
-	routine->GetForeignPaths = add_paths;
-	routine->GetForeignPlan = make_plan;
 	routine->BeginForeignScan = begin_scan;
 	routine->IterateForeignScan = next_row;
 	routine->ReScanForeignScan = end_walk;
 	routine->EndForeignScan = end_walk;
 	routine->ExplainForeignScan = explain_scan;
+	routine->EstimateDSMForeignScan = estimate_shared;
+	routine->InitializeDSMForeignScan = initialize_shared;
+	routine->ReInitializeDSMForeignScan = reset_shared;
+	routine->InitializeWorkerForeignScan = attach_shared;
+	routine->ShutdownForeignScan = leave_shared;
 }

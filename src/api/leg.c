@@ -73,9 +73,14 @@ pulsar_leg_open(PulsarLeg *leg)
 	const PulsarWalkOptions *options = leg->options;
 
 	leg->replayed = -1;
-	leg->reading = (PulsarReading){PULSAR_FIRST_POSITION, options->since, options->compacted};
+	leg->reading = (PulsarReading){PULSAR_FIRST_POSITION, 0, options->compacted};
+	if (!options->compacted) /* whose times a broker cannot search */
+		leg->reading.since = Max(options->reach->since - options->reach->skew, 0);
 	if (leg->target->subscription)
 		leg->reading.start = find_backlog(leg);
+	leg->reading.start =
+		pulsar_later(leg->reading.start,
+					 pulsar_entry_start(options->reach->first.ledger, options->reach->first.entry));
 	if (options->after)
 		leg->reading.start =
 			pulsar_later(leg->reading.start, pulsar_entry_start(options->after->position.ledger,
@@ -106,14 +111,27 @@ next_replay(PulsarLeg *leg)
 	return NULL;
 }
 
+static bool
+is_past(const PulsarReach *reach, const PulsarEntry *entry)
+{
+	return pulsar_before(reach->last, pulsar_entry_start(entry->ledger, entry->id)) ||
+		   entry->info.publish_time - reach->skew > reach->until;
+}
+
 PulsarEntry *
 pulsar_leg_read(PulsarLeg *leg, int64 room)
 {
 	PulsarEntry *entry = next_replay(leg);
 	PulsarPosition end;
 
-	if (entry || (entry = pulsar_log_read(leg->topic, leg->stream, room)) != NULL)
+	if (entry)
 		return entry;
+	if ((entry = pulsar_log_read(leg->topic, leg->stream, room)) != NULL)
+	{
+		if (!is_past(leg->options->reach, entry))
+			return entry;
+		pfree(entry);
+	}
 	end = leg->stream->end;
 	leg->stream->close(leg->stream);
 	leg->stream = NULL;
@@ -151,7 +169,9 @@ pulsar_leg_wants_entry(PulsarLeg *leg, const PulsarEntry *entry)
 {
 	int count = entry->info.messages;
 
-	if (entry->info.publish_time < leg->options->since)
+	/* One that cannot be read has no time, and is for the query to meet. */
+	if (entry->info.publish_time != 0 && (entry->info.publish_time < leg->options->reach->since ||
+										  entry->info.publish_time > leg->options->reach->until))
 		return false;
 	if (leg->acknowledged == NULL || leg->replayed >= 0 || !pulsar_is_persistent(leg->topic->name))
 		return true;

@@ -120,16 +120,18 @@ pulsar_read(PG_FUNCTION_ARGS)
 	PulsarWalkOptions options = {.redeliveries = true,
 								 .from_end = after && pg_strcasecmp(after, "latest") == 0};
 	Output output = open_result(fcinfo);
+	PulsarReach reach = PULSAR_FULL_REACH;
 	PulsarMessageId id;
 	bool again;
 
+	options.reach = &reach;
 	if (after && !options.from_end && pg_strcasecmp(after, "earliest") != 0)
 	{
 		id = pulsar_check_id(after);
 		options.after = &id;
 	}
 	if (!PG_ARGISNULL(3))
-		options.since = pulsar_to_publish_time(PG_GETARG_TIMESTAMPTZ(3));
+		reach.since = pulsar_to_publish_time(PG_GETARG_TIMESTAMPTZ(3));
 
 	do
 	{

@@ -90,6 +90,26 @@ position(const PulsarReceived *received)
 	return DirectFunctionCall3(numeric_in, CStringGetDatum(digits), InvalidOid, Int32GetDatum(-1));
 }
 
+static int64
+take_digits(const char *digits, int count)
+{
+	return (int64) Min(strtou64(pnstrdup(digits, count), NULL, 10), (uint64) PG_INT64_MAX - 1);
+}
+
+PulsarPosition
+pulsar_position_of(Numeric value)
+{
+	char *digits = DatumGetCString(DirectFunctionCall1(numeric_out, NumericGetDatum(value)));
+	int length = (int) strspn(digits, "0123456789");
+
+	if (digits[0] == '-')
+		return PULSAR_FIRST_POSITION;
+	if (length == 0 || length > 19 + 19 + 8)
+		return PULSAR_LAST_POSITION;
+	digits = psprintf("%0*d%.*s", 1 + 19 + 19 + 8 - length, 0, length, digits);
+	return pulsar_entry_start(take_digits(digits + 1, 19), take_digits(digits + 1 + 19, 19));
+}
+
 static Datum
 bytes_value(PulsarBytes bytes, bool binary, bool *isnull)
 {

@@ -5,6 +5,8 @@
 #ifndef PULSAR_ROW_H
 #define PULSAR_ROW_H
 
+#include "utils/numeric.h"
+
 #include "api/definition.h"
 #include "wire/entry.h"
 #include "wire/range.h"
@@ -41,6 +43,9 @@ pulsar_received_range(const PulsarReceived *received)
 	return pulsar_message_range(entry->ledger, entry->id, received->index, received->index + 1,
 								entry->info.messages);
 }
+
+/* The entry that a value of _position is in, or the nearest that there could be. */
+extern PulsarPosition pulsar_position_of(Numeric value);
 
 /* What becomes of a message that cannot be decoded. */
 typedef enum PulsarRigor

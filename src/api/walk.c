@@ -18,7 +18,8 @@
 
 #define ACTION "read topic"
 #define READ_AHEAD (2 * 1024 * 1024)
-#define FOLLOW_AHEAD (64 * 1024) /* for each partition */
+#define FIRST_READ_AHEAD (16 * 1024) /* since a LIMIT may want very little */
+#define FOLLOW_AHEAD (64 * 1024)	 /* for each partition */
 
 /* While entries are at hand, how many bytes may pass before we see to the connection. */
 #define POLL_EVERY (256 * 1024)
@@ -31,10 +32,12 @@ struct PulsarWalk
 	MemoryContext context;
 	MemoryContext entry_context;
 	PulsarWalkOptions options;
+	PulsarReach reach;
 	PulsarLog *log;
 	bool pattern;
 	List *legs;
-	int at; /* the index of the present one */
+	int at; /* the index of the present one; -1 at first */
+	PulsarTally tally;
 	bool following;
 	int64 unpolled;
 
@@ -58,7 +61,16 @@ await_outbox(const PulsarSelection *selection)
 }
 
 static void
-add_legs(PulsarWalk *walk, const PulsarTarget *target)
+add_leg(PulsarWalk *walk, const PulsarTarget *target, PulsarLogTopic *topic, int partition)
+{
+	PulsarLeg *leg = palloc(sizeof(PulsarLeg));
+
+	*leg = (PulsarLeg){&walk->options, target, topic, partition};
+	walk->legs = lappend(walk->legs, leg);
+}
+
+static void
+add_topic(PulsarWalk *walk, const PulsarTarget *target)
 {
 	PulsarLogTopic *topic =
 		pulsar_log_topic(walk->log, target->topic.full, target->subscription, false);
@@ -71,12 +83,29 @@ add_legs(PulsarWalk *walk, const PulsarTarget *target)
 
 	for (int i = Max(only, 0);
 		 i < (only >= 0 ? only + 1 : pulsar_partition_count(topic->partitions)); i++)
-	{
-		PulsarLeg *leg = palloc(sizeof(PulsarLeg));
+		add_leg(walk, target, topic, pulsar_partition_at(topic->partitions, i));
+}
 
-		*leg =
-			(PulsarLeg){&walk->options, target, topic, pulsar_partition_at(topic->partitions, i)};
-		walk->legs = lappend(walk->legs, leg);
+/* Each leg of a route is its partition's number, and its topic's name with a NUL. */
+static void
+add_route(PulsarWalk *walk, const PulsarSelection *selection, char *at, int count)
+{
+	PulsarTarget *target = NULL;
+	PulsarLogTopic *topic = NULL;
+
+	for (int i = 0; i < count; i++)
+	{
+		char *name = at + sizeof(uint32);
+
+		if (topic == NULL || strcmp(topic->name, name) != 0)
+		{
+			topic = pulsar_log_topic(walk->log, name, selection->subscription, false);
+			target = palloc(sizeof(PulsarTarget));
+			*target = (PulsarTarget){
+				selection->server, {.full = topic->name, .partition = -1}, selection->subscription};
+		}
+		add_leg(walk, target, topic, (int) pulsar_get_u32(at));
+		at = name + strlen(name) + 1;
 	}
 }
 
@@ -87,29 +116,70 @@ pulsar_walk_begin(const PulsarSelection *selection, PulsarWalkOptions options)
 		AllocSetContextCreate(CurrentMemoryContext, "pulsar walk", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	PulsarWalk *walk = palloc0(sizeof(PulsarWalk));
-	List *targets;
+	List *targets = NIL;
 	ListCell *cell;
 
 	walk->context = context;
 	walk->entry_context = AllocSetContextCreate(context, "pulsar entry", ALLOCSET_DEFAULT_SIZES);
 	walk->options = options;
+	walk->reach = options.reach ? *options.reach : PULSAR_FULL_REACH;
+	walk->options.reach = &walk->reach;
 	walk->pattern = pulsar_selection_has_pattern(selection);
+	walk->at = -1;
 	if (options.after)
 		pulsar_require_one_topic(selection);
 
-	await_outbox(selection);
+	if (options.route == NULL)
+		await_outbox(selection);
 	walk->log = pulsar_log_open(selection->server);
-	targets = pulsar_selection_targets(selection, walk->log);
+	if (options.route)
+		add_route(walk, selection, options.route->legs, options.route->count);
+	else
+		targets = pulsar_selection_targets(selection, walk->log);
 	foreach(cell, targets)
-		add_legs(walk, lfirst(cell));
+		add_topic(walk, lfirst(cell));
 	MemoryContextSwitchTo(caller);
 	return walk;
+}
+
+PulsarRoute *
+pulsar_walk_route(const PulsarSelection *selection, Size *size)
+{
+	PulsarWalk *walk = pulsar_walk_begin(selection, (PulsarWalkOptions){0});
+	PulsarRoute header = {.count = list_length(walk->legs)};
+	StringInfoData route;
+	ListCell *cell;
+
+	initStringInfo(&route);
+	pulsar_append(&route, pulsar_bytes(&header, offsetof(PulsarRoute, legs)));
+	foreach(cell, walk->legs)
+	{
+		const PulsarLeg *leg = lfirst(cell);
+
+		pulsar_append_u32(&route, leg->partition);
+		pulsar_append(&route, pulsar_bytes(leg->topic->name, (int) strlen(leg->topic->name) + 1));
+	}
+	pulsar_walk_end(walk);
+	*size = route.len;
+	return (PulsarRoute *) route.data;
+}
+
+PulsarTally
+pulsar_walk_tally(const PulsarWalk *walk)
+{
+	return walk->tally;
 }
 
 void
 pulsar_walk_end(PulsarWalk *walk)
 {
 	MemoryContextDelete(walk->context);
+}
+
+static int64
+read_ahead(const PulsarWalk *walk)
+{
+	return Min((int64) FIRST_READ_AHEAD + 4 * walk->tally.bytes, (int64) READ_AHEAD);
 }
 
 /* Asks for more before we run dry, so that the broker reads while we decode. */
@@ -120,7 +190,7 @@ keep_flowing(PulsarWalk *walk, PulsarStream *stream, int bytes)
 	if (walk->unpolled < (int64) POLL_EVERY)
 		return;
 	walk->unpolled = 0;
-	stream->poll(stream, READ_AHEAD);
+	stream->poll(stream, read_ahead(walk));
 	pulsar_log_flush(walk->log);
 }
 
@@ -137,9 +207,29 @@ read_leg(PulsarWalk *walk, PulsarLeg *leg)
 		pulsar_leg_open(leg);
 		MemoryContextSwitchTo(walk->entry_context);
 	}
-	if ((entry = pulsar_leg_read(leg, READ_AHEAD)) != NULL)
-		keep_flowing(walk, leg->stream, entry->data.size);
+	if ((entry = pulsar_leg_read(leg, read_ahead(walk))) == NULL)
+		return NULL;
+	walk->tally.entries++;
+	walk->tally.bytes += entry->data.size;
+	keep_flowing(walk, leg->stream, entry->data.size);
 	return entry;
+}
+
+static void
+next_leg(PulsarWalk *walk)
+{
+	const PulsarWalkOptions *options = &walk->options;
+	const PulsarLeg *leg;
+
+	do
+	{
+		walk->at =
+			options->route ? (int) pg_atomic_fetch_add_u32(&options->route->next, 1) : walk->at + 1;
+		if (walk->at >= list_length(walk->legs))
+			return;
+		leg = list_nth(walk->legs, walk->at);
+	} while (options->wants && !options->wants(leg->topic->name, leg->partition, options->arg));
+	walk->tally.partitions++;
 }
 
 /* Stands before the first message of the next entry that is wanted. */
@@ -149,6 +239,8 @@ next_entry(PulsarWalk *walk)
 	MemoryContext caller = MemoryContextSwitchTo(walk->entry_context);
 
 	walk->received.entry = NULL;
+	if (walk->at < 0)
+		next_leg(walk);
 	while (walk->at < list_length(walk->legs) && walk->received.entry == NULL)
 	{
 		PulsarLeg *leg = list_nth(walk->legs, walk->at);
@@ -160,7 +252,7 @@ next_entry(PulsarWalk *walk)
 		MemoryContextReset(walk->entry_context);
 
 		if ((walk->entry = read_leg(walk, leg)) == NULL)
-			walk->at++;
+			next_leg(walk);
 		else if (pulsar_leg_wants_entry(leg, walk->entry))
 			pulsar_received_open(&walk->received, leg->topic->name, leg->partition, walk->entry);
 	}

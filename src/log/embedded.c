@@ -309,9 +309,12 @@ count_messages(PulsarLogTopic *topic, int partition, const PulsarRanges *done)
 {
 	PulsarLedger ledger = pulsar_ledger_get(pulsar_ledger_find(topic->name, partition));
 	PulsarLedgerPoint end = pulsar_ledger_end(&ledger);
-	PulsarPosition from = pulsar_entry_start(ledger.id, read_mark(topic, ledger.id));
+	int64 mark = topic->subscription ? pulsar_ledger_mark(ledger.id, topic->subscription) : 0;
+	PulsarPosition from = pulsar_entry_start(ledger.id, Max(mark, ledger.first_entry));
 	int64 count = 0;
 
+	if (mark < 0 || !pulsar_is_persistent(topic->name))
+		return 0;
 	for (int i = pulsar_ranges_search(done, from); i <= done->count; i++)
 	{
 		PulsarPosition to = i < done->count ? pulsar_range(done, i).start : PULSAR_LAST_POSITION;

@@ -42,10 +42,14 @@ typedef struct Hold
 static Hold *holds; /* in TopTransactionContext */
 static TransactionId committer;
 
+/* A parallel worker reads on behalf of its leader's transaction. */
 static PulsarTaker
 taker_at(int level)
 {
-	return (PulsarTaker){.process = MyProcNumber, .level = level};
+	PGPROC *leader = MyProc->lockGroupLeader;
+
+	return (PulsarTaker){.process = leader ? (int) (leader - ProcGlobal->allProcs) : MyProcNumber,
+						 .level = level};
 }
 
 PulsarTaker
@@ -240,13 +244,14 @@ pulsar_lease_suspend(PulsarSubscription *subscription, bool dropping)
 bool
 pulsar_lease_gone(PulsarSubscription *subscription, int partition, PulsarCursor *gone)
 {
+	int process = taker_at(0).process;
 	PulsarPartition *state = NULL;
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
-	if (subscription->seeker != MyProcNumber + 1 &&
+	if (subscription->seeker != process + 1 &&
 		(state = pulsar_subscription_numbered(subscription, partition)) != NULL)
 	{
-		pulsar_rules_collect_done(pulsar_partition_book(state), PULSAR_EVERYTHING, MyProcNumber,
+		pulsar_rules_collect_done(pulsar_partition_book(state), PULSAR_EVERYTHING, process,
 								  &gone->done);
 		gone->publish_time = state->publish_time;
 	}
