@@ -87,6 +87,48 @@ SELECT c, pg_temp.get('values', c) FROM unnest(ARRAY[
 -- Names
 SELECT c, pg_temp.get('values', c) FROM unnest(ARRAY[
   'name int, "Upper" int, upper int', 'twice int']) c;
+SELECT pg_temp.put('names', convert_to($${
+  "customerId": 1, "Order_ID": 2, "unit-price": 3, "_id": 4, "TOTAL": "bad", "total": 5,
+  "zipCode": 6, "ZIP_CODE": 7, "same": 8, "same": 9,
+  "ship": {"toCity": "Oslo", "a/b~": 10, "lines": [{"n": 11}, {"N": 12}]}
+}$$, 'UTF8')) \gset
+SELECT c, pg_temp.get('names', c) FROM unnest(ARRAY[
+  'customer_id int, order_id int, unit_price int, id int, total int',
+  'zip_code int', '"zipCode" int, zip_code int', '"Same" int', '"Total" int',
+  'a text OPTIONS (field ''/ship/to_city''), b int OPTIONS (field ''/ship/a~1b~0'')',
+  'a int OPTIONS (field ''/ship/lines/1/n''), b jsonb OPTIONS (field ''/ship/lines'')',
+  'a int OPTIONS (field ''/ship/lines/2/n''), b int OPTIONS (field ''/total/n'')',
+  'a json_count OPTIONS (field ''/nowhere/n'')', 'a int OPTIONS (field ''/ship/toCity'')']) c;
+
+-- Times as numbers, and as Java writes them
+SET TimeZone = 'UTC';
+SELECT pg_temp.put('times', convert_to($${
+  "s": 1704164645, "ms": 1704164645123, "us": "1704164645123456", "ns": 1704164645123456789,
+  "java": 1704164645.123456000, "early": -2.250000000, "zero": 0.0, "power": 1.704164645e12,
+  "first": 315532800, "before": 315532799, "last": 7289654399999, "after": 7289654400000,
+  "small": -1500, "midnight": 1704153600000, "huge": 1e30, "span": 90.500000000,
+  "day": [2024, 1, 2], "clock": [3, 4], "local": [2024, 1, 2, 3, 4, 5, 123456000],
+  "days": [[2024, 1, 2], null], "grid": [[1704164645], [1704164645123]],
+  "short": [2024, 1, 2, 3], "leap": [2023, 2, 29], "zoned": "2024-01-02T04:04:05+01:00[Europe/Paris]"
+}$$, 'UTF8')) \gset
+SELECT c, pg_temp.get('times', c) FROM unnest(ARRAY[
+  's timestamptz, ms timestamp', 'us timestamp, ns timestamp', 'java timestamp, power timestamp',
+  'early timestamp, zero timestamp', 'first timestamp, last timestamp(0)', 'before timestamp',
+  'after timestamp', 'small timestamp OPTIONS (unit ''ms''), s timestamp OPTIONS (unit ''us'')',
+  'early timestamp OPTIONS (unit ''s'')', 'huge timestamp OPTIONS (unit ''s'')', 'midnight date',
+  's date', 'span interval, small interval OPTIONS (unit ''ms'')', 'span time OPTIONS (unit ''s'')',
+  'span time', 'day date, clock time, local timestamp', 'day timestamptz, zoned timestamptz',
+  'days date[], grid timestamp[]', 'short timestamp', 'leap date', 'local date', 'day time']) c;
+
+-- A column that the query does not use still keeps its field to itself.
+CREATE FOREIGN TABLE json_decode ("zipCode" int, zip_code int)
+  SERVER pulsar OPTIONS (topic 'json_decode_names');
+SELECT zip_code FROM json_decode;
+\set SHOW_CONTEXT never
+ALTER FOREIGN TABLE json_decode ADD a int OPTIONS (field '/a~2');
+ALTER FOREIGN TABLE json_decode ADD a timestamp OPTIONS (unit 'msec');
+ALTER FOREIGN TABLE json_decode ADD a int OPTIONS (unit 's');
+DROP FOREIGN TABLE json_decode;
 
 -- Whole payloads.  A field that no column wants must still be valid.
 CREATE TEMP TABLE bodies (n serial, name text, body bytea);

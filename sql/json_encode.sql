@@ -75,3 +75,17 @@ SELECT _payload FROM json_encode ORDER BY _position;
 
 DROP FOREIGN TABLE json_encode;
 DROP TYPE json_pair, json_mood, json_count;
+
+-- Pointers make nested objects, and a unit makes a number.
+SELECT pulsar.create_topic('json_nested') \gset
+SELECT pulsar.create_subscription('json_nested', 'keep') \gset
+CREATE FOREIGN TABLE json_nested (
+    city text OPTIONS (field '/ship/city'), at timestamptz OPTIONS (unit 'ms'),
+    zip int OPTIONS (field '/ship/zip'), _payload text)
+  SERVER pulsar OPTIONS (topic 'json_nested');
+INSERT INTO json_nested VALUES ('Oslo', '1969-12-31 23:59:59.9995Z', NULL);
+SELECT _payload FROM json_nested;
+INSERT INTO json_nested (at) VALUES ('infinity');
+ALTER FOREIGN TABLE json_nested ADD ship jsonb;
+INSERT INTO json_nested (zip) VALUES (1);
+DROP FOREIGN TABLE json_nested;

@@ -17,7 +17,7 @@
 
 const char *const pulsar_table_options[] = {"topic",		  "subscription", "format", "key",
 											"read_compacted", "clock_skew",	  NULL};
-const char *const pulsar_column_options[] = {"field", "metadata", NULL};
+const char *const pulsar_column_options[] = {"field", "metadata", "unit", NULL};
 
 static const char *const format_names[] = {
 	[PULSAR_FORMAT_AUTO] = "auto",
@@ -65,6 +65,19 @@ format_named(const char *name)
 			return (PulsarFormat) i;
 	}
 	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "format", name, format_names);
+}
+
+static PulsarUnit
+unit_named(const char *name)
+{
+	static const char *const names[] = {"s", "ms", "us", "ns", NULL};
+
+	for (int i = 0; names[i]; i++)
+	{
+		if (pg_strcasecmp(name, names[i]) == 0)
+			return (PulsarUnit) (PULSAR_UNIT_S + i);
+	}
+	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "unit", name, names);
 }
 
 /* The underscore is optional, which matters only in the option. */
@@ -131,14 +144,16 @@ void
 pulsar_parse_column_options(List *options, PulsarColumn *column)
 {
 	const char *name = option_value(options, "metadata");
+	const char *unit = option_value(options, "unit");
 
 	column->field = option_value(options, "field");
 	if (name && column->field)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a column cannot have both \"field\" and \"metadata\""));
-	if (column->field && column->field[0] == '/')
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("JSON pointers are not supported in \"field\""));
+	column->pointer = column->field && column->field[0] == '/';
+	if (column->pointer)
+		pulsar_check_pointer(column->field);
+	column->unit = unit ? unit_named(unit) : PULSAR_UNIT_NONE;
 	column->source = name ? metadata_named(name) : PULSAR_FIELD;
 }
 
@@ -176,6 +191,14 @@ define_column(Relation table, Form_pg_attribute attribute, PulsarFormat format)
 	}
 	else if (column->field == NULL)
 		column->field = column->name;
+
+	if (column->unit != PULSAR_UNIT_NONE)
+	{
+		if (column->source != PULSAR_FIELD)
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("column \"%s\" is not a field, so it cannot have a unit", column->name));
+		pulsar_check_unit(attribute);
+	}
 	return column;
 }
 
@@ -257,7 +280,8 @@ pulsar_body_fields(const List *columns, int *count)
 		const PulsarColumn *column = lfirst(cell);
 
 		if (column->source == PULSAR_FIELD)
-			fields[(*count)++] = (PulsarField){column->attnum, column->field};
+			fields[(*count)++] =
+				(PulsarField){column->attnum, column->field, column->pointer, column->unit};
 	}
 	return fields;
 }

@@ -56,7 +56,9 @@ typedef struct PulsarColumn
 	PulsarColumnSource source;
 	const char *name;
 	const char *field; /* if that is its source */
-	bool binary;	   /* its type is bytea */
+	bool pointer;	   /* the field is a JSON pointer */
+	PulsarUnit unit;
+	bool binary; /* its type is bytea */
 } PulsarColumn;
 
 typedef struct PulsarDefinition

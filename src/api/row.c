@@ -44,20 +44,38 @@ pulsar_received_next(PulsarReceived *received)
 	return true;
 }
 
+static bool
+has_column(const List *columns, AttrNumber attnum)
+{
+	ListCell *cell;
+
+	foreach(cell, columns)
+	{
+		if (((const PulsarColumn *) lfirst(cell))->attnum == attnum)
+			return true;
+	}
+	return false;
+}
+
 PulsarRowBuilder *
 pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigor rigor)
 {
 	PulsarRowBuilder *builder = palloc0(sizeof(PulsarRowBuilder));
 	int nfields;
-	PulsarField *fields = pulsar_body_fields(columns, &nfields);
+	PulsarField *fields = pulsar_body_fields(definition->columns, &nfields);
 	ListCell *cell;
 
 	builder->desc = definition->desc;
 	builder->rigor = rigor;
-	builder->body = nfields > 0 ? pulsar_row_decoder(definition->desc, fields, nfields) : NULL;
-	if (nfields > 0)
-		builder->first_field = fields[0].attnum;
-	builder->needs_content = nfields > 0 || rigor == PULSAR_STRICT;
+	for (int i = 0; i < nfields; i++)
+	{
+		fields[i].unused = !has_column(columns, fields[i].attnum);
+		if (!fields[i].unused && builder->first_field == 0)
+			builder->first_field = fields[i].attnum;
+	}
+	if (builder->first_field != 0)
+		builder->body = pulsar_row_decoder(NULL, NULL, definition->desc, fields, nfields);
+	builder->needs_content = builder->body != NULL || rigor == PULSAR_STRICT;
 	foreach(cell, columns)
 	{
 		PulsarColumn *column = lfirst(cell);
@@ -302,12 +320,12 @@ locate_error(const PulsarRowBuilder *builder, const PulsarReceived *received)
 static void
 build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, bool *nulls)
 {
+	PulsarBody body = {received->message.payload.data, received->message.payload.size};
 	ListCell *cell;
 
 	builder->column = NULL;
 	if (builder->body)
-		pulsar_decode_row(builder->body, received->message.payload.data,
-						  received->message.payload.size, values, nulls);
+		pulsar_decode_row(builder->body, &body, values, nulls);
 	foreach(cell, builder->metadata)
 	{
 		const PulsarColumn *column = lfirst(cell);

@@ -24,10 +24,6 @@
 
 #define GROUP_DIGITS 4 /* decimal digits in each stored one */
 
-/* What any numeric can hold before and after the point */
-#define MAX_WHOLE_DIGITS 131072
-#define MAX_FRACTION_DIGITS 16383
-
 static inline const char *
 skip_digits(const char *p, const char *end)
 {
@@ -84,46 +80,64 @@ pulsar_parse_decimal(const char *text, int size, PulsarDecimal *decimal)
 	return p == end;
 }
 
-/* The digit at "place", counting from the first whole digit.  Zeros lie on both sides. */
-static inline int
-digit_at(const PulsarDecimal *decimal, int64 place)
+/* Is any digit at or after "place" not zero? */
+bool
+pulsar_decimal_has_digits_from(const PulsarDecimal *decimal, int64 place)
 {
-	if (place < 0 || place >= decimal->nwhole + decimal->nfraction)
-		return 0;
-	if (place < decimal->nwhole)
-		return decimal->whole[place] - '0';
-	return decimal->fraction[place - decimal->nwhole] - '0';
+	for (place = Max(place, 0); place < decimal->nwhole + decimal->nfraction; place++)
+		if (pulsar_digit_at(decimal, place) != 0)
+			return true;
+	return false;
+}
+
+/* The digits before "point", one further from zero if "up".  Returns false on overflow. */
+static bool
+integer_part(const PulsarDecimal *decimal, int64 point, bool up, int64 *result)
+{
+	int ndigits = decimal->nwhole + decimal->nfraction;
+	int64 value = 0; /* negated, to have room for the least int64 */
+
+	for (int64 place = 0; place < point && (place < ndigits || value != 0); place++)
+		if (pg_mul_s64_overflow(value, 10, &value) ||
+			pg_sub_s64_overflow(value, pulsar_digit_at(decimal, place), &value))
+			return false;
+
+	if (pg_sub_s64_overflow(value, up, &value) || (!decimal->negative && value == PG_INT64_MIN))
+		return false;
+	*result = decimal->negative ? value : -value;
+	return true;
 }
 
 /* Exact: 7.0 and 7e2 are integers, and nothing is rounded. */
 PulsarIntegerResult
 pulsar_decimal_to_int64(const PulsarDecimal *decimal, int64 *result)
 {
-	int ndigits = decimal->nwhole + decimal->nfraction;
 	int64 point = decimal->nwhole + decimal->exponent;
-	int64 value = 0; /* negated, to have room for the least int64 */
 
-	for (int64 place = Max(point, 0); place < ndigits; place++)
-		if (digit_at(decimal, place) != 0)
-			return PULSAR_INTEGER_FRACTION;
+	if (pulsar_decimal_has_digits_from(decimal, point))
+		return PULSAR_INTEGER_FRACTION;
+	return integer_part(decimal, point, false, result) ? PULSAR_INTEGER_OK
+													   : PULSAR_INTEGER_OVERFLOW;
+}
 
-	for (int64 place = 0; place < point && (place < ndigits || value != 0); place++)
-		if (pg_mul_s64_overflow(value, 10, &value) ||
-			pg_sub_s64_overflow(value, digit_at(decimal, place), &value))
-			return PULSAR_INTEGER_OVERFLOW;
+/* Multiplies by ten to the power "shift", and rounds half to even.  Returns false on overflow. */
+bool
+pulsar_decimal_round(const PulsarDecimal *decimal, int shift, int64 *result)
+{
+	int64 point = decimal->nwhole + decimal->exponent + shift;
+	int next = pulsar_digit_at(decimal, point);
+	bool up = next > 5 || (next == 5 && (pulsar_digit_at(decimal, point - 1) % 2 == 1 ||
+										 pulsar_decimal_has_digits_from(decimal, point + 1)));
 
-	if (!decimal->negative && value == PG_INT64_MIN)
-		return PULSAR_INTEGER_OVERFLOW;
-	*result = decimal->negative ? value : -value;
-	return PULSAR_INTEGER_OK;
+	return integer_part(decimal, point, up, result);
 }
 
 /* If true, pulsar_decimal_to_numeric with no typmod will not raise an error. */
 bool
 pulsar_decimal_fits_numeric(const PulsarDecimal *decimal)
 {
-	return decimal->nwhole + decimal->exponent <= MAX_WHOLE_DIGITS &&
-		   decimal->nfraction - decimal->exponent <= MAX_FRACTION_DIGITS;
+	return decimal->nwhole + decimal->exponent <= PULSAR_MAX_WHOLE_DIGITS &&
+		   decimal->nfraction - decimal->exponent <= PULSAR_MAX_FRACTION_DIGITS;
 }
 
 /* The caller has checked that the number has no exponent and fits the short form. */
@@ -143,7 +157,7 @@ make_short_numeric(const PulsarDecimal *decimal, int scale)
 		int group = 0;
 
 		for (int j = 0; j < GROUP_DIGITS; j++)
-			group = group * 10 + digit_at(decimal, place++);
+			group = group * 10 + pulsar_digit_at(decimal, place++);
 		if (group == 0 && count == 0)
 			weight--;
 		else

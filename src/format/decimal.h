@@ -7,6 +7,10 @@
 
 #include "lib/stringinfo.h"
 
+/* What any numeric can hold before and after the point */
+#define PULSAR_MAX_WHOLE_DIGITS 131072
+#define PULSAR_MAX_FRACTION_DIGITS 16383
+
 /* The parts of a number, pointing into its text. */
 typedef struct PulsarDecimal
 {
@@ -27,8 +31,21 @@ typedef enum PulsarIntegerResult
 	PULSAR_INTEGER_OVERFLOW
 } PulsarIntegerResult;
 
+/* The digit at "place", counting from the first whole digit.  Zeros lie on both sides. */
+static inline int
+pulsar_digit_at(const PulsarDecimal *decimal, int64 place)
+{
+	if (place < 0 || place >= decimal->nwhole + decimal->nfraction)
+		return 0;
+	if (place < decimal->nwhole)
+		return decimal->whole[place] - '0';
+	return decimal->fraction[place - decimal->nwhole] - '0';
+}
+
 extern bool pulsar_parse_decimal(const char *text, int size, PulsarDecimal *decimal);
 extern PulsarIntegerResult pulsar_decimal_to_int64(const PulsarDecimal *decimal, int64 *result);
+extern bool pulsar_decimal_has_digits_from(const PulsarDecimal *decimal, int64 place);
+extern bool pulsar_decimal_round(const PulsarDecimal *decimal, int shift, int64 *result);
 extern bool pulsar_decimal_fits_numeric(const PulsarDecimal *decimal);
 extern Datum pulsar_decimal_to_numeric(const PulsarDecimal *decimal, int32 typmod);
 extern void pulsar_append_numeric(StringInfo out, Datum value, bool quote_special);

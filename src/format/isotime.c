@@ -366,6 +366,15 @@ read_timetz(Reader *reader, Datum *result)
 	return true;
 }
 
+/* Takes the "[Europe/Paris]" that Java puts after an offset, which already says all we need. */
+static void
+take_zone_name(Reader *reader)
+{
+	if (reader->end - reader->pos > 2 && reader->pos[0] == '[' &&
+		memchr(reader->pos, ']', reader->end - reader->pos) == reader->end - 1)
+		reader->pos = reader->end;
+}
+
 /* Serves both types: a timestamp without time zone holds UTC, rather than lose an offset. */
 static bool
 read_timestamp(Reader *reader, Datum *result)
@@ -384,9 +393,12 @@ read_timestamp(Reader *reader, Datum *result)
 
 	if (!read_day(reader, &days))
 		return false;
-	if ((take(reader, 'T') || take(reader, ' ') || take(reader, 't')) &&
-		(!read_clock(reader, &time) || !read_offset(reader, &offset)))
-		return false;
+	if (take(reader, 'T') || take(reader, ' ') || take(reader, 't'))
+	{
+		if (!read_clock(reader, &time) || !read_offset(reader, &offset))
+			return false;
+		take_zone_name(reader);
+	}
 	if (pg_mul_s64_overflow(days, USECS_PER_DAY, &timestamp) ||
 		pg_add_s64_overflow(timestamp, time - offset * USECS_PER_SEC, &timestamp) ||
 		!IS_VALID_TIMESTAMP(timestamp))

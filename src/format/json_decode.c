@@ -1,54 +1,56 @@
 /*
  * json_decode.c
  *	  Reads a JSON object as a row: matches fields to columns, and builds arrays and composites.
+ *
+ * A field whose name matches exactly is read as it is met.  One whose name is merely alike is only
+ * noted, because an exact match may yet follow, and is read when the object has ended.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "funcapi.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "utils/array.h"
+#include "utils/builtins.h"
 
+#include "format/avro.h"
+#include "format/compound.h"
 #include "format/json_decode.h"
 
-struct PulsarRowDecoder
-{
-	PulsarLayout *layout;
-	AttrNumber column; /* being read, or 0 */
-};
+#define NBUCKETS 64
 
-/* A field that a member wants. */
+/* Not UTF-8, so no field has this name */
+#define UNMATCHABLE "\xFF"
+
+/* A field that a step wants. */
 typedef struct Slot
 {
 	const char *name; /* in UTF-8 */
 	int size;
-	const PulsarMember *member;
+	PulsarStep *step;
+	PulsarAvroPair declared;
 	uint64 filled_in;		/* the number of the last object that had the field */
-	struct Slot *twin;		/* another member that wants the same field */
+	struct Slot *twin;		/* another step that wants the same field */
 	struct Slot *successor; /* the slot that came next last time, and likely will again */
+	PulsarAvroDefault fallback;
+
+	/* For names that are alike */
+	struct Slot *neighbour; /* the next in its bucket */
+	bool contested;			/* another column has such a name */
+	uint64 noted_in;		/* the number of the last object that had one */
+	PulsarJsonToken noted_name;
+	PulsarJsonToken noted_value;
+	PulsarJsonToken rival_name; /* of a second in that object; the text is NULL if none */
 } Slot;
 
-/* The plan of a layout. */
+/* The plan of a step that has others below it. */
 typedef struct Matcher
 {
-	Slot *slots; /* sorted by compare_slots */
-	int nslots;
 	Slot *first;   /* the slot that came first last time */
 	uint64 object; /* counts the objects read */
+	const List *claimed;
+	uint64 initials; /* has the initial_bit of each slot's name */
+	Slot *buckets[NBUCKETS];
+	int nslots;
+	Slot slots[FLEXIBLE_ARRAY_MEMBER]; /* sorted by compare_slots */
 } Matcher;
-
-/* An array in the making. */
-typedef struct ArrayReader
-{
-	PulsarType *type;
-	int ndims;		  /* -1 until an element or an empty array shows it */
-	int dims[MAXDIM]; /* -1 until an array at that depth has ended */
-	ArrayBuildState *elements;
-} ArrayReader;
-
-static Datum read_value(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type,
-						bool *isnull);
 
 static inline int
 compare_slots(const void *left, const void *right)
@@ -59,40 +61,104 @@ compare_slots(const void *left, const void *right)
 	return a->size != b->size ? a->size - b->size : memcmp(a->name, b->name, a->size);
 }
 
-static Matcher *
-make_matcher(const PulsarLayout *layout)
+/* The same for either case of a letter.  It turns most unwanted fields away without hashing. */
+static inline uint64
+initial_bit(const char *name, int size)
 {
-	MemoryContext caller = MemoryContextSwitchTo(layout->context);
-	Matcher *matcher = palloc0(sizeof(Matcher));
-	Slot *slots = palloc0(layout->nmembers * sizeof(Slot));
+	return UINT64CONST(1) << (size > 0 ? (name[0] | 0x20) & 0x3F : 0);
+}
 
-	for (int i = 0; i < layout->nmembers; i++)
+/* Applies the aliases and defaults of the topic's schemas.  "records" is as for resolving. */
+static void
+declare_slot(Slot *slot, PulsarAvroPair records, const PulsarStep *parent)
+{
+	PulsarAvroSource source = pulsar_avro_resolve(records, parent, slot->step);
+	const char *name;
+
+	if (source.written == NULL)
 	{
-		const char *name = layout->members[i].name;
+		slot->fallback = pulsar_avro_default(source.latest);
 
-		slots[i].name = pg_server_to_any(name, (int) strlen(name), PG_UTF8);
-		slots[i].size = (int) strlen(slots[i].name);
-		slots[i].member = &layout->members[i];
+		/* The body has such a field, but it has since been given another name. */
+		if (source.latest != NULL && pulsar_avro_has_field(records.written, slot->name))
+			slot->name = UNMATCHABLE;
+		return;
 	}
-	qsort(slots, layout->nmembers, sizeof(Slot), compare_slots);
-	for (int i = 1; i < layout->nmembers; i++)
-		if (compare_slots(&slots[i - 1], &slots[i]) == 0)
-			slots[i - 1].twin = &slots[i];
+	slot->declared.written = pulsar_avro_not_null(source.written->node);
+	if (source.latest != NULL)
+		slot->declared.latest = source.latest->node;
 
-	matcher->slots = slots;
-	matcher->nslots = layout->nmembers;
-	MemoryContextSwitchTo(caller);
+	/* A body can spell a name otherwise than its schema does, so keep ours unless it is renamed. */
+	name = source.written->name;
+	if (!pulsar_names_alike(name, (int) strlen(name), slot->name, (int) strlen(slot->name)))
+		slot->name = name;
+}
+
+static void
+link_slot(Matcher *matcher, Slot *slot)
+{
+	Slot **bucket = &matcher->buckets[pulsar_hash_alike(slot->name, slot->size) % NBUCKETS];
+	ListCell *cell;
+
+	if (slot > matcher->slots && compare_slots(slot - 1, slot) == 0)
+		slot[-1].twin = slot;
+	slot->neighbour = *bucket;
+	*bucket = slot;
+	matcher->initials |= initial_bit(slot->name, slot->size);
+
+	foreach(cell, matcher->claimed)
+	{
+		const char *other = lfirst(cell);
+
+		if (strcmp(other, slot->name) != 0 &&
+			pulsar_names_alike(other, (int) strlen(other), slot->name, slot->size))
+			slot->contested = true;
+	}
+}
+
+/* Works in the current context until nothing can fail, since a failure recurs with each body. */
+static pg_noinline Matcher *
+make_matcher(const PulsarStep *parent, PulsarAvroPair declared, PulsarRow *row)
+{
+	int nslots = list_length(parent->steps);
+	Slot *slots = palloc0(nslots * sizeof(Slot));
+	Matcher *matcher;
+
+	declared.latest = pulsar_avro_counterpart(declared.written, declared.latest);
+	for (int i = 0; i < nslots; i++)
+	{
+		slots[i].step = list_nth(parent->steps, i);
+		slots[i].name = slots[i].step->name;
+		pulsar_blame(row, slots[i].step);
+		if (declared.written != NULL && declared.written->type == PULSAR_AVRO_RECORD)
+			declare_slot(&slots[i], declared, parent);
+		slots[i].size = (int) strlen(slots[i].name);
+	}
+	row->column = 0;
+	qsort(slots, nslots, sizeof(Slot), compare_slots);
+
+	matcher =
+		MemoryContextAllocZero(parent->context, offsetof(Matcher, slots) + nslots * sizeof(Slot));
+	matcher->claimed = parent->claimed;
+	matcher->nslots = nslots;
+	for (int i = 0; i < nslots; i++)
+	{
+		matcher->slots[i] = slots[i];
+		pulsar_avro_keep_default(&matcher->slots[i].fallback, parent->context);
+		link_slot(matcher, &matcher->slots[i]);
+	}
 	return matcher;
 }
 
 /* The first slot that wants the named field, or NULL.  "guess" is tried before any search. */
 static inline Slot *
-find_slot(const Matcher *matcher, Slot *guess, const PulsarJsonToken *name)
+find_slot(Matcher *matcher, Slot *guess, const char *name, int size)
 {
 	Slot key;
 	Slot *slot;
 
-	key.name = pulsar_json_string(name, &key.size);
+	key.name = name;
+	key.size = size;
 	if (guess != NULL && compare_slots(guess, &key) == 0)
 		return guess;
 
@@ -102,151 +168,185 @@ find_slot(const Matcher *matcher, Slot *guess, const PulsarJsonToken *name)
 	return slot;
 }
 
-static inline void
-set_column(AttrNumber *column, const Slot *slot)
+/* Offers a field that no slot names exactly to those whose names are alike. */
+static void
+note_alike(Matcher *matcher, const PulsarJsonToken *label, const char *name, int size,
+		   const PulsarJsonToken *value)
 {
-	*column = (AttrNumber) (slot->member->index + 1);
-}
-
-/* Reads the value that "token" begins for "slot", and again for each of its twins. */
-static inline void
-fill_slot(PulsarJsonScan *scan, PulsarJsonToken *token, Slot *slot, uint64 object, Datum *values,
-		  bool *nulls, AttrNumber *column)
-{
-	const PulsarMember *member = slot->member;
-
-	if (unlikely(slot->twin != NULL))
-		for (Slot *twin = slot->twin; twin != NULL; twin = twin->twin)
+	for (Slot *slot = matcher->buckets[pulsar_hash_alike(name, size) % NBUCKETS]; slot != NULL;
+		 slot = slot->neighbour)
+	{
+		if (!pulsar_names_alike(name, size, slot->name, slot->size) ||
+			(slot->contested && pulsar_name_listed(matcher->claimed, name, size)))
+			continue;
+		if (slot->noted_in == matcher->object)
+			slot->rival_name = *label;
+		else
 		{
-			PulsarJsonScan scan_copy = *scan;
-			PulsarJsonToken token_copy = *token;
-			int index = twin->member->index;
-
-			set_column(column, twin);
-			values[index] = read_value(&scan_copy, &token_copy, twin->member->type, &nulls[index]);
-			twin->filled_in = object;
+			slot->noted_in = matcher->object;
+			slot->noted_name = *label;
+			slot->noted_value = *value;
+			slot->rival_name.text = NULL;
 		}
-
-	set_column(column, slot);
-	values[member->index] = read_value(scan, token, member->type, &nulls[member->index]);
-	slot->filled_in = object;
+	}
 }
 
-/* Reads the fields of the object that the scan has just entered.  Returns how many matched. */
+/* Reads the value that comes next for "slot", and again for each of its twins. */
+static pg_attribute_always_inline int
+fill_slot(PulsarJsonScan *scan, Slot *slot, uint64 object, PulsarRow *row)
+{
+	PulsarJsonToken token;
+	int filled = 1;
+
+	pulsar_blame(row, slot->step);
+	if (slot->filled_in == object)
+		pulsar_ambiguous(slot->name, slot->name, slot->name);
+	(void) pulsar_json_value(scan, &token);
+
+	for (Slot *twin = slot->twin; unlikely(twin != NULL); twin = twin->twin, filled++)
+	{
+		PulsarJsonScan scan_copy = *scan;
+		PulsarJsonToken token_copy = token;
+
+		pulsar_json_read_step(&scan_copy, &token_copy, twin->step, twin->declared, row);
+		twin->filled_in = object;
+	}
+	pulsar_json_read_step(scan, &token, slot->step, slot->declared, row);
+	slot->filled_in = object;
+	return filled;
+}
+
+/* Reads the fields of the object that the scan has just entered.  Returns the slots filled. */
 static int
-read_fields(PulsarJsonScan *scan, Matcher *matcher, Datum *values, bool *nulls, AttrNumber *column)
+read_fields(PulsarJsonScan *scan, Matcher *matcher, PulsarRow *row)
 {
 	Slot **guess = &matcher->first;
-	PulsarJsonToken token;
-	int matched = 0;
+	PulsarJsonToken label;
+	int filled = 0;
 
-	while (pulsar_json_member(scan, &token))
+	while (pulsar_json_member(scan, &label))
 	{
-		Slot *slot = find_slot(matcher, *guess, &token);
+		int size;
+		const char *name = pulsar_json_string(&label, &size);
+		Slot *slot = find_slot(matcher, *guess, name, size);
+		PulsarJsonToken value;
 
-		if (slot == NULL)
+		if (slot != NULL)
 		{
-			(void) pulsar_json_value(scan, &token);
-			(void) pulsar_json_skip(scan, &token);
+			filled += fill_slot(scan, slot, matcher->object, row);
+			*guess = slot;
+			guess = &slot->successor;
 			continue;
 		}
-
-		set_column(column, slot);
-		if (slot->filled_in == matcher->object)
-			ereport(ERROR, errcode(ERRCODE_DUPLICATE_JSON_OBJECT_KEY_VALUE),
-					errmsg("field \"%s\" appears more than once", slot->member->name));
-		(void) pulsar_json_value(scan, &token);
-		fill_slot(scan, &token, slot, matcher->object, values, nulls, column);
-		*column = 0;
-
-		*guess = slot;
-		guess = &slot->successor;
-		matched++;
+		pulsar_json_whole(scan, &value);
+		if (filled < matcher->nslots && (matcher->initials & initial_bit(name, size)) != 0)
+			note_alike(matcher, &label, name, size, &value);
 	}
-	return matched;
+	return filled;
 }
 
-/*
- * Fills in every member of "layout" from the object that the scan has just entered, or with nulls
- * if "scan" is NULL.  Keeps "column" up to date, for errors.
- */
+/* The same for an array, whose elements a pointer names by their numbers. */
+static int
+read_elements(PulsarJsonScan *scan, Matcher *matcher, PulsarRow *row)
+{
+	int filled = 0;
+
+	for (int i = 0; pulsar_json_element(scan); i++)
+	{
+		char name[MAXINT8LEN + 1];
+		Slot *slot = find_slot(matcher, NULL, name, pg_ltoa(i, name));
+		PulsarJsonToken value;
+
+		if (slot != NULL)
+			filled += fill_slot(scan, slot, matcher->object, row);
+		else
+			pulsar_json_whole(scan, &value);
+	}
+	return filled;
+}
+
 static void
-read_object(PulsarJsonScan *scan, PulsarLayout *layout, Datum *values, bool *nulls,
-			AttrNumber *column)
+read_noted(Slot *slot, PulsarRow *row)
+{
+	PulsarJsonToken value = slot->noted_value;
+	PulsarJsonScan scan;
+
+	pulsar_blame(row, slot->step);
+	if (slot->rival_name.text != NULL)
+		pulsar_ambiguous(slot->name, pulsar_json_cstring(&slot->noted_name),
+						 pulsar_json_cstring(&slot->rival_name));
+	pulsar_json_reenter(&scan, &value);
+	pulsar_json_read_step(&scan, &value, slot->step, slot->declared, row);
+}
+
+static pg_noinline void
+read_container(PulsarJsonScan *scan, bool object, PulsarStep *step, PulsarAvroPair declared,
+			   PulsarRow *row)
 {
 	Matcher *matcher;
+	int filled;
 
-	if (layout->plan == NULL)
-		layout->plan = make_matcher(layout);
-	matcher = layout->plan;
+	if (step->json_plan == NULL)
+		step->json_plan = make_matcher(step, declared, row);
+	matcher = step->json_plan;
 
 	matcher->object++;
-	if (scan != NULL && read_fields(scan, matcher, values, nulls, column) == matcher->nslots)
+	filled = object ? read_fields(scan, matcher, row) : read_elements(scan, matcher, row);
+	if (filled == matcher->nslots)
 		return;
 
-	for (const Slot *slot = matcher->slots; slot < matcher->slots + matcher->nslots; slot++)
+	for (Slot *slot = matcher->slots; slot < matcher->slots + matcher->nslots; slot++)
 	{
-		const PulsarMember *member = slot->member;
-
 		if (slot->filled_in == matcher->object)
 			continue;
-		values[member->index] = (Datum) 0;
-		nulls[member->index] = true;
-		if (OidIsValid(member->type->domain))
-		{
-			set_column(column, slot);
-			pulsar_check_domain(member->type, (Datum) 0, true);
-			*column = 0;
-		}
+		if (slot->noted_in == matcher->object)
+			read_noted(slot, row);
+		else
+			pulsar_avro_read_default(&slot->fallback, slot->step, row);
 	}
+}
+
+/* Fills in every column at or below "step" from the value that "token" begins. */
+void
+pulsar_json_read_step(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarStep *step,
+					  PulsarAvroPair declared, PulsarRow *row)
+{
+	if (step->type != NULL)
+	{
+		pulsar_blame(row, step);
+		row->values[step->index] =
+			pulsar_json_read_value(scan, token, step->type, declared, &row->nulls[step->index]);
+	}
+	else if (pulsar_json_is_container(token))
+		read_container(scan, token->kind == PULSAR_JSON_OBJECT, step, declared, row);
+	else
+		pulsar_fill_absent(step, row);
+	row->column = 0;
 }
 
 static pg_noinline Datum
-read_record(PulsarJsonScan *scan, const PulsarJsonToken *token, PulsarType *type)
+read_record(PulsarJsonScan *scan, const PulsarJsonToken *token, PulsarType *type,
+			PulsarAvroPair declared)
 {
-	PulsarLayout *layout = pulsar_record_layout(type, type->base, type->typmod);
-	Datum *values = palloc0(layout->desc->natts * sizeof(Datum));
-	bool *nulls = palloc(layout->desc->natts * sizeof(bool));
-	AttrNumber attribute;
+	PulsarRow row;
+	PulsarLayout *layout = pulsar_record_begin(type, &row);
 
-	check_stack_depth();
 	if (token->kind != PULSAR_JSON_OBJECT)
 		pulsar_json_mismatch(token, type, ERRCODE_INVALID_TEXT_REPRESENTATION,
 							 "expected an object");
-
-	memset(nulls, true, layout->desc->natts * sizeof(bool)); /* for dropped attributes */
-	read_object(scan, layout, values, nulls, &attribute);
-	return HeapTupleGetDatum(heap_form_tuple(layout->desc, values, nulls));
+	read_container(scan, true, layout->root, declared, &row);
+	return pulsar_record_end(layout, &row);
 }
 
-/* Does a JSON array stand for one value of this type, rather than for a further dimension? */
-static bool
-takes_arrays(const PulsarType *type)
-{
-	return type->kind == PULSAR_KIND_JSON || type->kind == PULSAR_KIND_JSONB ||
-		   type->kind == PULSAR_KIND_ARRAY;
-}
-
-/* Records a measure of the array, which must agree with any taken before. */
+/* Reads the JSON array that the scan has just entered, as dimension "dim". */
 static void
-settle(int *measure, int value)
+read_dimension(PulsarJsonScan *scan, PulsarArrayBuilder *builder, int dim, PulsarAvroPair declared)
 {
-	if (*measure >= 0 && *measure != value)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-				errmsg("nested arrays must have matching dimensions"));
-	*measure = value;
-}
-
-/* Reads the JSON array that the scan has just entered, as dimension "dim", counting from 0. */
-static void
-read_dimension(PulsarJsonScan *scan, ArrayReader *reader, int dim)
-{
-	PulsarType *element = reader->type->element;
+	const PulsarAvroNode *latest = pulsar_avro_counterpart(declared.written, declared.latest);
+	PulsarAvroPair items = {declared.written ? pulsar_avro_not_null(declared.written->items) : NULL,
+							latest ? latest->items : NULL};
+	bool nested = items.written != NULL && items.written->type == PULSAR_AVRO_ARRAY;
 	int count = 0;
-
-	if (dim >= MAXDIM)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-				errmsg("an array cannot have more than %d dimensions", MAXDIM));
 
 	for (; pulsar_json_element(scan); count++)
 	{
@@ -254,48 +354,38 @@ read_dimension(PulsarJsonScan *scan, ArrayReader *reader, int dim)
 		Datum value;
 		bool isnull;
 
+		/* For dates and times, an array that begins with a number can be Java's form of one. */
 		(void) pulsar_json_value(scan, &token);
-		if (token.kind == PULSAR_JSON_ARRAY && !takes_arrays(element))
+		if (token.kind == PULSAR_JSON_ARRAY &&
+			(nested || !pulsar_json_is_time(scan, builder->element)) &&
+			pulsar_array_descends(builder, dim))
 		{
-			read_dimension(scan, reader, dim + 1);
+			read_dimension(scan, builder, dim + 1, items);
 			continue;
 		}
-		settle(&reader->ndims, dim + 1);
-		value = read_value(scan, &token, element, &isnull);
-		(void) accumArrayResult(reader->elements, value, isnull, reader->elements->element_type,
-								CurrentMemoryContext);
+		value = pulsar_json_read_value(scan, &token, builder->element, items, &isnull);
+		pulsar_array_add(builder, dim, value, isnull);
 	}
-	if (count == 0)
-		settle(&reader->ndims, dim + 1);
-	settle(&reader->dims[dim], count);
+	pulsar_array_close(builder, dim, count);
 }
 
 static pg_noinline Datum
-read_array(PulsarJsonScan *scan, const PulsarJsonToken *token, PulsarType *type)
+read_array(PulsarJsonScan *scan, const PulsarJsonToken *token, PulsarType *type,
+		   PulsarAvroPair declared)
 {
-	const PulsarType *element = type->element;
-	ArrayReader reader = {.type = type, .ndims = -1};
-	int lower_bounds[MAXDIM];
+	PulsarArrayBuilder builder;
 
-	check_stack_depth();
 	if (token->kind != PULSAR_JSON_ARRAY)
 		pulsar_json_mismatch(token, type, ERRCODE_INVALID_TEXT_REPRESENTATION, "expected an array");
-
-	for (int i = 0; i < MAXDIM; i++)
-	{
-		reader.dims[i] = -1;
-		lower_bounds[i] = 1;
-	}
-	reader.elements = initArrayResult(OidIsValid(element->domain) ? element->domain : element->base,
-									  CurrentMemoryContext, false);
-	read_dimension(scan, &reader, 0);
-	return makeMdArrayResult(reader.elements, reader.ndims, reader.dims, lower_bounds,
-							 CurrentMemoryContext, false);
+	pulsar_array_begin(&builder, type);
+	read_dimension(scan, &builder, 0, declared);
+	return pulsar_array_end(&builder);
 }
 
 /* Reads the whole of the value that "token" begins.  JSON's null is NULL for every type. */
-static Datum
-read_value(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type, bool *isnull)
+Datum
+pulsar_json_read_value(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type,
+					   PulsarAvroPair declared, bool *isnull)
 {
 	Datum value = 0;
 
@@ -303,53 +393,15 @@ read_value(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type, bool 
 	if (!*isnull)
 	{
 		if (type->kind == PULSAR_KIND_ARRAY)
-			value = read_array(scan, token, type);
+			value = read_array(scan, token, type, declared);
 		else if (type->kind == PULSAR_KIND_RECORD)
-			value = read_record(scan, token, type);
+			value = read_record(scan, token, type, declared);
 		else if (type->kind == PULSAR_KIND_JSONB)
 			(void) pulsar_json_to_jsonb(scan, token, &value);
 		else
-			value = pulsar_json_to_scalar(scan, token, type);
+			value = pulsar_json_to_scalar(scan, token, type, declared.written);
 	}
 	if (OidIsValid(type->domain))
 		pulsar_check_domain(type, value, *isnull);
 	return value;
-}
-
-PulsarRowDecoder *
-pulsar_row_decoder(TupleDesc desc, const PulsarField *fields, int nfields)
-{
-	PulsarRowDecoder *decoder = palloc0(sizeof(PulsarRowDecoder));
-
-	decoder->layout = pulsar_layout(desc, fields, nfields);
-	decoder->layout->plan = make_matcher(decoder->layout);
-	return decoder;
-}
-
-void
-pulsar_decode_row(PulsarRowDecoder *decoder, const char *body, int size, Datum *values, bool *nulls)
-{
-	PulsarJsonScan scan;
-	PulsarJsonToken token;
-
-	decoder->column = 0;
-	if (body == NULL)
-	{
-		read_object(NULL, decoder->layout, values, nulls, &decoder->column);
-		return;
-	}
-
-	pulsar_json_begin(&scan, body, size, false);
-	(void) pulsar_json_value(&scan, &token);
-	if (token.kind != PULSAR_JSON_OBJECT)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-				errmsg("the payload is not a JSON object"));
-	read_object(&scan, decoder->layout, values, nulls, &decoder->column);
-	(void) pulsar_json_end(&scan);
-}
-
-AttrNumber
-pulsar_decoder_column(const PulsarRowDecoder *decoder)
-{
-	return decoder->column;
 }

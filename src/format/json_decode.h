@@ -2,20 +2,44 @@
  * json_decode.h
  *	  What the files of the JSON decoder share.
  *
- * Each function takes the token that the scan has just returned.
+ * Each function takes the token that the scan has just returned.  "declared" is what the topic's
+ * schemas say of the value, if it has any.
  */
 #ifndef PULSAR_JSON_DECODE_H
 #define PULSAR_JSON_DECODE_H
 
-#include "format/json_scan.h"
-#include "format/types.h"
+#include "format/avro_schema.h"
+
+/*
+ * jsonb holds 256 MB, and a document grows at most eightfold: "1," takes 16 bytes.  Refusing more
+ * keeps the error in class 22, and out of a quiet scan.
+ */
+#define PULSAR_MAX_JSONB_SOURCE 32000000
+
+#define PULSAR_UNDECLARED ((PulsarAvroPair){NULL, NULL})
+
+/* json_decode.c */
+extern void pulsar_json_read_step(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarStep *step,
+								  PulsarAvroPair declared, PulsarRow *row);
+extern Datum pulsar_json_read_value(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type,
+									PulsarAvroPair declared, bool *isnull);
 
 /* json_scalar.c */
-extern Datum pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type);
-extern void pulsar_json_mismatch(const PulsarJsonToken *token, const PulsarType *type, int sqlstate,
-								 const char *reason);
+extern Datum pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type,
+								   const PulsarAvroNode *declared);
+extern Datum pulsar_string_to_scalar(const char *bytes, int size, PulsarType *type);
+extern const char *pulsar_json_describe(const PulsarJsonToken *token);
+extern bytea *pulsar_parse_base64(const char *text, int size);
+pg_noreturn extern void pulsar_json_mismatch(const PulsarJsonToken *token, const PulsarType *type,
+											 int sqlstate, const char *reason);
+
+/* json_time.c */
+extern bool pulsar_json_is_time(const PulsarJsonScan *scan, const PulsarType *type);
+extern Datum pulsar_json_to_time(const PulsarJsonToken *token, const char *text, int size,
+								 PulsarType *type, const PulsarAvroNode *declared);
 
 /* json_jsonb.c */
 extern bool pulsar_json_to_jsonb(PulsarJsonScan *scan, const PulsarJsonToken *token, Datum *result);
+extern bool pulsar_parse_jsonb(const char *body, int size, bool quiet, Datum *result);
 
 #endif

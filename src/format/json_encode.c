@@ -9,17 +9,18 @@
 
 #include <math.h>
 
-#include "access/htup_details.h"
 #include "common/base64.h"
 #include "common/shortest_dec.h"
 #include "miscadmin.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/jsonb.h"
 #include "utils/uuid.h"
 
+#include "format/compound.h"
 #include "format/decimal.h"
+#include "format/epoch.h"
 #include "format/isotime.h"
+#include "format/json_encode.h"
 #include "format/json_scan.h"
 #include "format/utf8.h"
 
@@ -29,26 +30,12 @@ struct PulsarValueEncoder
 	PulsarValueUse use;
 };
 
-struct PulsarRowEncoder
-{
-	PulsarLayout *layout;
-};
-
-/* What precedes a member's value: a comma unless it is the first, its quoted name, and a colon. */
+/* What precedes a field's value: a comma unless it is the first, its quoted name, and a colon. */
 typedef struct Label
 {
 	const char *text;
 	int size;
 } Label;
-
-/* The elements of an array, and the next one to write. */
-typedef struct Elements
-{
-	PulsarType *type;
-	Datum *values;
-	bool *nulls;
-	int next;
-} Elements;
 
 static const char hex_digits[] = "0123456789abcdef";
 
@@ -153,16 +140,19 @@ put_uuid(StringInfo out, const pg_uuid_t *uuid)
 }
 
 static void
-put_base64(StringInfo out, const bytea *bytes)
+put_base64(StringInfo out, const char *bytes, int size)
 {
-	int size = (int) VARSIZE_ANY_EXHDR(bytes);
 	int room = (size + 2) / 3 * 4;
-	char *p = reserve(out, room);
+	char *p;
+
+	put_char(out, '"');
+	p = reserve(out, room);
 
 	/* The source is char before PostgreSQL 18, and uint8 since. */
-	if (pg_b64_encode((const void *) VARDATA_ANY(bytes), size, p, room) != room)
+	if (pg_b64_encode((const void *) bytes, size, p, room) != room)
 		elog(ERROR, "could not encode %d bytes as base64", size);
 	out->len += room;
+	put_char(out, '"');
 }
 
 /* Writes a value's text, or a bytea's bytes, with no quotes or escapes. */
@@ -244,41 +234,52 @@ put_quoted_if(StringInfo out, bool quoted, PulsarType *type, Datum value)
 }
 
 static Label *
-make_labels(const PulsarLayout *layout)
+make_labels(const PulsarStep *parent)
 {
-	Label *labels = MemoryContextAlloc(layout->context, layout->nmembers * sizeof(Label));
+	Label *labels = MemoryContextAlloc(parent->context, list_length(parent->steps) * sizeof(Label));
 	StringInfoData text;
 
 	initStringInfo(&text);
-	for (int i = 0; i < layout->nmembers; i++)
+	for (int i = 0; i < list_length(parent->steps); i++)
 	{
+		const PulsarStep *step = list_nth(parent->steps, i);
+
 		resetStringInfo(&text);
 		if (i > 0)
 			put_char(&text, ',');
-		put_string(&text, layout->members[i].name, strlen(layout->members[i].name));
+		put_string(&text, step->label, strlen(step->label));
 		appendStringInfoChar(&text, ':');
-		labels[i] = (Label){MemoryContextStrdup(layout->context, text.data), text.len};
+		labels[i] = (Label){MemoryContextStrdup(parent->context, text.data), text.len};
 	}
 	pfree(text.data);
 	return labels;
 }
 
+/* If "at" is not NULL, it follows the step being written. */
 static void
-put_object(StringInfo out, PulsarLayout *layout, const Datum *values, const bool *nulls)
+put_object(StringInfo out, PulsarStep *parent, const Datum *values, const bool *nulls,
+		   const PulsarStep **at)
 {
-	const Label *labels;
+	const Label *label;
+	ListCell *cell;
 
-	if (layout->plan == NULL)
-		layout->plan = make_labels(layout);
-	labels = layout->plan;
+	if (parent->json_plan == NULL)
+		parent->json_plan = make_labels(parent);
+	label = parent->json_plan;
 
 	put_char(out, '{');
-	for (int i = 0; i < layout->nmembers; i++)
+	foreach(cell, parent->steps)
 	{
-		const PulsarMember *member = &layout->members[i];
+		PulsarStep *step = lfirst(cell);
 
-		put_bytes(out, labels[i].text, labels[i].size);
-		put_json(out, member->type, values[member->index], nulls[member->index]);
+		if (at != NULL)
+			*at = step;
+		put_bytes(out, label->text, label->size);
+		if (step->type != NULL)
+			put_json(out, step->type, values[step->index], nulls[step->index]);
+		else
+			put_object(out, step, values, nulls, at);
+		label++;
 	}
 	put_char(out, '}');
 }
@@ -286,31 +287,25 @@ put_object(StringInfo out, PulsarLayout *layout, const Datum *values, const bool
 static pg_noinline void
 put_record(StringInfo out, PulsarType *type, Datum value)
 {
-	HeapTupleHeader header = DatumGetHeapTupleHeader(value);
-	HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(header), .t_data = header};
-	PulsarLayout *layout = pulsar_record_layout(type, HeapTupleHeaderGetTypeId(header),
-												HeapTupleHeaderGetTypMod(header));
-	Datum *values = palloc(layout->desc->natts * sizeof(Datum));
-	bool *nulls = palloc(layout->desc->natts * sizeof(bool));
+	PulsarRow row;
+	PulsarLayout *layout = pulsar_record_open(type, value, &row);
 
-	check_stack_depth();
-	heap_deform_tuple(&tuple, layout->desc, values, nulls);
-	put_object(out, layout, values, nulls);
-	pfree(values);
-	pfree(nulls);
+	put_object(out, layout->root, row.values, row.nulls, NULL);
+	pfree(row.values);
+	pfree(row.nulls);
 }
 
 static void
-put_dimension(StringInfo out, Elements *elements, const int *dims, int ndims)
+put_dimension(StringInfo out, PulsarElements *elements, int dim)
 {
 	put_char(out, '[');
-	for (int i = 0; ndims > 0 && i < dims[0]; i++)
+	for (int i = 0; dim < elements->ndims && i < elements->dims[dim]; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (i > 0)
 			put_char(out, ',');
-		if (ndims > 1)
-			put_dimension(out, elements, dims + 1, ndims - 1);
+		if (dim + 1 < elements->ndims)
+			put_dimension(out, elements, dim + 1);
 		else
 		{
 			int next = elements->next++;
@@ -324,14 +319,10 @@ put_dimension(StringInfo out, Elements *elements, const int *dims, int ndims)
 static pg_noinline void
 put_array(StringInfo out, PulsarType *type, Datum value)
 {
-	ArrayType *array = DatumGetArrayTypeP(value);
-	Elements elements = {.type = type->element};
-	int count;
+	PulsarElements elements;
 
-	check_stack_depth();
-	deconstruct_array(array, ARR_ELEMTYPE(array), type->element_len, type->element_byval,
-					  type->element_align, &elements.values, &elements.nulls, &count);
-	put_dimension(out, &elements, ARR_DIMS(array), ARR_NDIM(array));
+	pulsar_array_open(type, value, &elements);
+	put_dimension(out, &elements, 0);
 	pfree(elements.values);
 	pfree(elements.nulls);
 }
@@ -371,13 +362,18 @@ put_json(StringInfo out, PulsarType *type, Datum value, bool isnull)
 		case PULSAR_KIND_TIMESTAMPTZ:
 		case PULSAR_KIND_INTERVAL:
 		case PULSAR_KIND_UUID:
-			put_quoted_if(out, true, type, value);
+			if (type->unit != PULSAR_UNIT_NONE && pulsar_kind_is_counted(type->kind))
+				put_integer(out, pulsar_time_to_count(type->kind, value, type->unit));
+			else
+				put_quoted_if(out, true, type, value);
 			break;
 		case PULSAR_KIND_BYTEA:
-			put_char(out, '"');
-			put_base64(out, DatumGetByteaPP(value));
-			put_char(out, '"');
+		{
+			bytea *bytes = DatumGetByteaPP(value);
+
+			put_base64(out, VARDATA_ANY(bytes), (int) VARSIZE_ANY_EXHDR(bytes));
 			break;
+		}
 		case PULSAR_KIND_TEXT:
 		{
 			text *string = DatumGetTextPP(value);
@@ -402,6 +398,63 @@ put_json(StringInfo out, PulsarType *type, Datum value, bool isnull)
 	}
 }
 
+/* Ends what was written from offset "start", and converts it. */
+static inline void
+finish(StringInfo out, int start)
+{
+	out->data[out->len] = '\0';
+	pulsar_tail_to_utf8(out, start);
+}
+
+/* Keeps "at" on the step being written, for errors. */
+void
+pulsar_json_write_step(StringInfo out, PulsarStep *step, const Datum *values, const bool *nulls,
+					   const PulsarStep **at)
+{
+	int start = out->len;
+
+	*at = step;
+	if (step->type != NULL)
+		put_json(out, step->type, values[step->index], nulls[step->index]);
+	else
+		put_object(out, step, values, nulls, at);
+	*at = step;
+	finish(out, start);
+}
+
+void
+pulsar_json_write_value(StringInfo out, PulsarType *type, Datum value)
+{
+	int start = out->len;
+
+	put_json(out, type, value, false);
+	finish(out, start);
+}
+
+/* A bytea gives its bytes. */
+void
+pulsar_write_text(StringInfo out, PulsarType *type, Datum value)
+{
+	int start = out->len;
+
+	put_bare(out, type, value);
+	finish(out, type->kind == PULSAR_KIND_BYTEA ? out->len : start);
+}
+
+void
+pulsar_json_write_string(StringInfo out, const char *bytes, int size)
+{
+	put_string(out, bytes, size);
+	out->data[out->len] = '\0';
+}
+
+void
+pulsar_json_write_base64(StringInfo out, const char *bytes, int size)
+{
+	put_base64(out, bytes, size);
+	out->data[out->len] = '\0';
+}
+
 PulsarValueEncoder *
 pulsar_value_encoder(Oid type, PulsarValueUse use)
 {
@@ -416,34 +469,10 @@ void
 pulsar_encode_value(PulsarValueEncoder *encoder, Datum value, StringInfo out)
 {
 	PulsarKind kind = encoder->type->kind;
-	int start = out->len;
 
 	if (encoder->use == PULSAR_AS_KEY || kind == PULSAR_KIND_BYTEA || kind == PULSAR_KIND_TEXT ||
 		kind == PULSAR_KIND_STRING)
-		put_bare(out, encoder->type, value);
+		pulsar_write_text(out, encoder->type, value);
 	else
-		put_json(out, encoder->type, value, false);
-
-	out->data[out->len] = '\0';
-	if (kind != PULSAR_KIND_BYTEA)
-		pulsar_tail_to_utf8(out, start);
-}
-
-PulsarRowEncoder *
-pulsar_row_encoder(TupleDesc desc, const PulsarField *fields, int nfields)
-{
-	PulsarRowEncoder *encoder = palloc(sizeof(PulsarRowEncoder));
-
-	encoder->layout = pulsar_layout(desc, fields, nfields);
-	return encoder;
-}
-
-void
-pulsar_encode_row(PulsarRowEncoder *encoder, const Datum *values, const bool *nulls, StringInfo out)
-{
-	int start = out->len;
-
-	put_object(out, encoder->layout, values, nulls);
-	out->data[out->len] = '\0';
-	pulsar_tail_to_utf8(out, start);
+		pulsar_json_write_value(out, encoder->type, value);
 }

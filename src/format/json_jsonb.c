@@ -13,12 +13,6 @@
 #include "format/json_decode.h"
 #include "format/utf8.h"
 
-/*
- * jsonb holds 256 MB, and a document grows at most eightfold: "1," takes 16 bytes.  Refusing more
- * here keeps the error in class 22, and out of a quiet scan.
- */
-#define MAX_JSONB_SOURCE 32000000
-
 static bool
 make_scalar(const PulsarJsonToken *token, bool quiet, JsonbValue *value)
 {
@@ -50,12 +44,6 @@ make_scalar(const PulsarJsonToken *token, bool quiet, JsonbValue *value)
 	}
 }
 
-static inline bool
-is_container(const PulsarJsonToken *token)
-{
-	return token->kind == PULSAR_JSON_ARRAY || token->kind == PULSAR_JSON_OBJECT;
-}
-
 /* Pushes the array or object that the scan has just entered.  Returns NULL on a quiet failure. */
 static JsonbValue *
 push_container(PulsarJsonScan *scan, bool object, JsonbParseState **state)
@@ -77,7 +65,7 @@ push_container(PulsarJsonScan *scan, bool object, JsonbParseState **state)
 
 		if (!pulsar_json_value(scan, &token))
 			return NULL;
-		if (is_container(&token))
+		if (pulsar_json_is_container(&token))
 		{
 			if (push_container(scan, token.kind == PULSAR_JSON_OBJECT, state) == NULL)
 				return NULL;
@@ -98,14 +86,15 @@ check_size(const PulsarJsonScan *scan, const PulsarJsonToken *token)
 	PulsarJsonScan ahead = *scan;
 	PulsarJsonToken whole = *token;
 
-	if (scan->end - token->text <= MAX_JSONB_SOURCE)
+	if (scan->end - token->text <= PULSAR_MAX_JSONB_SOURCE)
 		return true;
 	if (!pulsar_json_skip(&ahead, &whole))
 		return false;
-	if (whole.size > MAX_JSONB_SOURCE && !scan->quiet)
+	if (whole.size > PULSAR_MAX_JSONB_SOURCE && !scan->quiet)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("cannot read more than %d bytes of JSON as type jsonb", MAX_JSONB_SOURCE));
-	return whole.size <= MAX_JSONB_SOURCE;
+				errmsg("cannot read more than %d bytes of JSON as type jsonb",
+					   PULSAR_MAX_JSONB_SOURCE));
+	return whole.size <= PULSAR_MAX_JSONB_SOURCE;
 }
 
 /* Reads the whole of a value.  Returns false only in a quiet scan. */
@@ -119,7 +108,7 @@ pulsar_json_to_jsonb(PulsarJsonScan *scan, const PulsarJsonToken *token, Datum *
 	if (!check_size(scan, token))
 		return false;
 
-	if (is_container(token))
+	if (pulsar_json_is_container(token))
 		value = push_container(scan, token->kind == PULSAR_JSON_OBJECT, &state);
 	else if (make_scalar(token, scan->quiet, &scalar))
 		value = &scalar;
@@ -130,15 +119,20 @@ pulsar_json_to_jsonb(PulsarJsonScan *scan, const PulsarJsonToken *token, Datum *
 	return true;
 }
 
+/* A whole document.  Bad input gives false if "quiet", and otherwise an error. */
 bool
-pulsar_decode_jsonb(const char *body, int size, Datum *result)
+pulsar_parse_jsonb(const char *body, int size, bool quiet, Datum *result)
 {
 	PulsarJsonScan scan;
 	PulsarJsonToken token;
 
-	if (body == NULL)
-		return false;
-	pulsar_json_begin(&scan, body, size, true);
+	pulsar_json_begin(&scan, body, size, quiet);
 	return pulsar_json_value(&scan, &token) && pulsar_json_to_jsonb(&scan, &token, result) &&
 		   pulsar_json_end(&scan);
+}
+
+bool
+pulsar_decode_jsonb(const char *body, int size, Datum *result)
+{
+	return body != NULL && pulsar_parse_jsonb(body, size, true, result);
 }

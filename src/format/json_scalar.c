@@ -6,17 +6,12 @@
 
 #include "catalog/pg_type.h"
 #include "common/base64.h"
-#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 
 #include "compat.h"
 #include "format/decimal.h"
-#include "format/isotime.h"
 #include "format/json_decode.h"
 #include "format/utf8.h"
-
-/* The most bytes of a value that an error shows */
-#define MAX_SHOWN 60
 
 /* A string's contents, or any other value's JSON, in the server's encoding and with no NUL. */
 typedef struct Text
@@ -25,24 +20,15 @@ typedef struct Text
 	int size;
 } Text;
 
-static const char *
-describe(const PulsarJsonToken *token)
+/* For an error message. */
+const char *
+pulsar_json_describe(const PulsarJsonToken *token)
 {
-	int size = token->size;
-	const char *text;
-	int shown;
-
 	if (token->kind == PULSAR_JSON_ARRAY)
 		return "an array";
 	if (token->kind == PULSAR_JSON_OBJECT)
 		return "an object";
-
-	shown = pg_encoding_mbcliplen(PG_UTF8, token->text, size, MAX_SHOWN);
-	size = shown;
-	text = pulsar_from_utf8(token->text, &size, true);
-	if (text == NULL)
-		return "a string";
-	return psprintf("%s%s", pnstrdup(text, size), shown < token->size ? "..." : "");
+	return psprintf(token->bare ? "\"%s\"" : "%s", pulsar_show(token->text, token->size));
 }
 
 /* Raises the error for a well-formed value that does not suit the type. */
@@ -51,8 +37,8 @@ pulsar_json_mismatch(const PulsarJsonToken *token, const PulsarType *type, int s
 					 const char *reason)
 {
 	ereport(ERROR, errcode(sqlstate),
-			errmsg("cannot read %s as type %s: %s", describe(token), format_type_be(type->base),
-				   reason));
+			errmsg("cannot read %s as type %s: %s", pulsar_json_describe(token),
+				   format_type_be(type->base), reason));
 }
 
 static inline void
@@ -136,34 +122,31 @@ read_real(const PulsarJsonToken *token, PulsarType *type, Text text)
 	return call_input(type, text);
 }
 
-static Datum
-read_time(const PulsarJsonToken *token, PulsarType *type, Text text)
+/* Returns NULL if the text is malformed. */
+bytea *
+pulsar_parse_base64(const char *text, int size)
 {
-	Datum result = 0;
+	int room = size / 4 * 3;
+	const char *pad = memchr(text, '=', size);
+	bytea *result;
 
-	if (token->kind != PULSAR_JSON_STRING)
-		pulsar_json_mismatch(token, type, ERRCODE_INVALID_DATETIME_FORMAT,
-							 "only ISO 8601 strings are supported");
-	if (!pulsar_parse_time(text.data, text.size, type, &result))
-		pulsar_json_mismatch(token, type, ERRCODE_INVALID_DATETIME_FORMAT,
-							 "expected a valid value in ISO 8601 format");
+	/* pg_b64_decode would let data follow the padding, and lose some of it. */
+	if (pad != NULL && (text + size - pad > 2 || text[size - 1] != '='))
+		return NULL;
+	result = palloc(VARHDRSZ + room);
+	if ((size = pg_b64_decode(text, size, (void *) VARDATA(result), room)) < 0)
+		return NULL;
+	SET_VARSIZE(result, VARHDRSZ + size);
 	return result;
 }
 
 static Datum
 read_base64(const PulsarJsonToken *token, const PulsarType *type, Text text)
 {
-	int room = text.size / 4 * 3;
-	bytea *result = palloc(VARHDRSZ + room);
-	const char *pad = memchr(text.data, '=', text.size);
-	const char *last = text.data + text.size - 1;
-	int size = -1;
+	bytea *result =
+		token->kind == PULSAR_JSON_STRING ? pulsar_parse_base64(text.data, text.size) : NULL;
 
-	/* pg_b64_decode would let data follow the padding, and lose some of it. */
-	if (token->kind == PULSAR_JSON_STRING && (pad == NULL || (last - pad < 2 && *last == '=')))
-		size = pg_b64_decode(text.data, text.size, (void *) VARDATA(result), room);
-	require(size >= 0, token, type, "expected a base64 string");
-	SET_VARSIZE(result, VARHDRSZ + size);
+	require(result != NULL, token, type, "expected a base64 string");
 	return PointerGetDatum(result);
 }
 
@@ -176,19 +159,10 @@ read_text(PulsarType *type, Text text)
 	return call_input(type, text);
 }
 
-/* Reads the whole of a value that is not null, as any kind but jsonb, an array or a record. */
-Datum
-pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type)
+static pg_attribute_always_inline Datum
+read_scalar(const PulsarJsonToken *token, Text text, PulsarType *type,
+			const PulsarAvroNode *declared)
 {
-	Text text;
-
-	if (token->kind == PULSAR_JSON_STRING && type->kind != PULSAR_KIND_JSON)
-		text.data = pulsar_json_string(token, &text.size);
-	else
-	{
-		(void) pulsar_json_skip(scan, token);
-		text = (Text){token->text, token->size};
-	}
 	if (token->kind != PULSAR_JSON_NUMBER)
 		text.data = pulsar_from_utf8(text.data, &text.size, false);
 
@@ -212,7 +186,7 @@ pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *
 		case PULSAR_KIND_TIMESTAMP:
 		case PULSAR_KIND_TIMESTAMPTZ:
 		case PULSAR_KIND_INTERVAL:
-			return read_time(token, type, text);
+			return pulsar_json_to_time(token, text.data, text.size, type, declared);
 		case PULSAR_KIND_BYTEA:
 			return read_base64(token, type, text);
 		case PULSAR_KIND_TEXT:
@@ -223,8 +197,7 @@ pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *
 		case PULSAR_KIND_UUID:
 		case PULSAR_KIND_OTHER:
 			/* The array [1,5] would pass for the text of a range, and might not mean it. */
-			require(token->kind != PULSAR_JSON_ARRAY && token->kind != PULSAR_JSON_OBJECT, token,
-					type, "expected a string");
+			require(!pulsar_json_is_container(token), token, type, "expected a string");
 			return call_input(type, text);
 		case PULSAR_KIND_JSONB:
 		case PULSAR_KIND_ARRAY:
@@ -232,4 +205,30 @@ pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *
 			break;
 	}
 	elog(ERROR, "type %u is not a scalar", type->base);
+}
+
+/* Reads the whole of a value that is not null, as any kind but jsonb, an array or a record. */
+Datum
+pulsar_json_to_scalar(PulsarJsonScan *scan, PulsarJsonToken *token, PulsarType *type,
+					  const PulsarAvroNode *declared)
+{
+	Text text;
+
+	if (token->kind == PULSAR_JSON_STRING && type->kind != PULSAR_KIND_JSON)
+		text.data = pulsar_json_string(token, &text.size);
+	else
+	{
+		(void) pulsar_json_skip(scan, token);
+		text = (Text){token->text, token->size};
+	}
+	return read_scalar(token, text, type, declared);
+}
+
+/* The same for a string with these contents, which are valid UTF-8.  The kind is not json. */
+Datum
+pulsar_string_to_scalar(const char *bytes, int size, PulsarType *type)
+{
+	PulsarJsonToken token = {PULSAR_JSON_STRING, bytes, size, .bare = true};
+
+	return read_scalar(&token, (Text){bytes, size}, type, NULL);
 }

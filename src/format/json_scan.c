@@ -118,7 +118,7 @@ scan_string_rest(PulsarJsonScan *scan, const char *p, PulsarJsonToken *token)
 			size = read_escape(p, scan->end, &code);
 			if (size == 0)
 				return fail_syntax(scan, p, "bad escape sequence or unpaired surrogate");
-			if (code == 0)
+			if (code == 0 && !scan->allow_nul)
 				return fail(scan, p, ERRCODE_UNTRANSLATABLE_CHARACTER,
 							"\\u0000 cannot be converted to text");
 			token->escaped = true;
@@ -228,6 +228,7 @@ pulsar_json_value(PulsarJsonScan *scan, PulsarJsonToken *token)
 	bool valid;
 
 	token->text = scan->pos;
+	token->bare = false;
 	if (c == '"')
 		valid = scan_string(scan, token);
 	else if ((c >= '0' && c <= '9') || c == '-')
@@ -286,6 +287,7 @@ pulsar_json_member(PulsarJsonScan *scan, PulsarJsonToken *name)
 	if (skip_space(scan) != '"')
 		return fail_syntax(scan, scan->pos, "expected a field name");
 	name->text = scan->pos;
+	name->bare = false;
 	if (!scan_string(scan, name))
 		return false;
 	name->size = (int) (scan->pos - name->text);
@@ -300,7 +302,7 @@ pulsar_json_skip(PulsarJsonScan *scan, PulsarJsonToken *token)
 {
 	PulsarJsonToken item;
 
-	if (token->kind != PULSAR_JSON_ARRAY && token->kind != PULSAR_JSON_OBJECT)
+	if (!pulsar_json_is_container(token))
 		return true;
 
 	check_stack_depth();
@@ -318,6 +320,61 @@ pulsar_json_end(PulsarJsonScan *scan)
 {
 	(void) skip_space(scan);
 	return scan->pos == scan->end || fail_syntax(scan, scan->pos, "expected the end of the input");
+}
+
+/* Validates a document, and gives the whole of its one value. */
+void
+pulsar_json_document(const char *body, int size, PulsarJsonToken *token)
+{
+	PulsarJsonScan scan;
+
+	pulsar_json_begin(&scan, body, size, false);
+	pulsar_json_whole(&scan, token);
+	(void) pulsar_json_end(&scan);
+}
+
+/* Starts a scan that stands as if it had just returned "token", which was validated before. */
+void
+pulsar_json_reenter(PulsarJsonScan *scan, const PulsarJsonToken *token)
+{
+	const char *end = token->text + token->size;
+
+	*scan = (PulsarJsonScan){.start = token->text, .pos = end, .end = end, .allow_nul = true};
+	if (pulsar_json_is_container(token))
+	{
+		scan->pos = token->text;
+		(void) scan_bracket(scan);
+	}
+}
+
+/* Gives the whole of the first field that has exactly this name.  Only an object has any. */
+bool
+pulsar_json_lookup(const PulsarJsonToken *object, const char *name, PulsarJsonToken *value)
+{
+	PulsarJsonScan scan;
+	PulsarJsonToken label = {0};
+
+	pulsar_json_reenter(&scan, object);
+	while (object->kind == PULSAR_JSON_OBJECT && pulsar_json_member(&scan, &label))
+	{
+		int size;
+		const char *found = pulsar_json_string(&label, &size);
+
+		pulsar_json_whole(&scan, value);
+		if (size == strlen(name) && memcmp(found, name, size) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* A copy of the UTF-8 that a string token stands for. */
+char *
+pulsar_json_cstring(const PulsarJsonToken *token)
+{
+	int size;
+	const char *string = pulsar_json_string(token, &size);
+
+	return pnstrdup(string, size);
 }
 
 /* The slow path of pulsar_json_string.  No escape is shorter than what it stands for. */

@@ -27,6 +27,7 @@ typedef struct PulsarJsonToken
 	const char *text; /* points into the document, and includes a string's quotes */
 	int size;
 	bool escaped; /* a string with a backslash in it */
+	bool bare;	  /* a string from another format, which has no quotes; only for error messages */
 } PulsarJsonToken;
 
 /* May be copied, to come back to a position. */
@@ -38,6 +39,7 @@ typedef struct PulsarJsonScan
 	int depth;
 	bool opened; /* the last token was an opening bracket */
 	bool quiet;
+	bool allow_nul; /* accept \u0000 */
 	bool failed;
 } PulsarJsonScan;
 
@@ -54,7 +56,29 @@ extern bool pulsar_json_end(PulsarJsonScan *scan);
 extern bool pulsar_json_element(PulsarJsonScan *scan);
 extern bool pulsar_json_member(PulsarJsonScan *scan, PulsarJsonToken *name);
 
+/* For a token that is whole, as pulsar_json_skip leaves it */
+extern void pulsar_json_reenter(PulsarJsonScan *scan, const PulsarJsonToken *token);
+extern bool pulsar_json_lookup(const PulsarJsonToken *object, const char *name,
+							   PulsarJsonToken *value);
+
+extern void pulsar_json_document(const char *body, int size, PulsarJsonToken *token);
+extern char *pulsar_json_cstring(const PulsarJsonToken *token);
 extern const char *pulsar_json_unescape(const PulsarJsonToken *token, int *size);
+
+static inline bool
+pulsar_json_is_container(const PulsarJsonToken *token)
+{
+	return token->kind == PULSAR_JSON_ARRAY || token->kind == PULSAR_JSON_OBJECT;
+}
+
+/* Takes the whole of the next value, in a scan that is not quiet. */
+static inline void
+pulsar_json_whole(PulsarJsonScan *scan, PulsarJsonToken *token)
+{
+	(void) pulsar_json_value(scan, token);
+	if (pulsar_json_is_container(token))
+		(void) pulsar_json_skip(scan, token);
+}
 
 /* The UTF-8 that a string token stands for.  It may point into the document. */
 static inline const char *

@@ -17,7 +17,7 @@
 #include "utils/typcache.h"
 #include "utils/xml.h"
 
-#include "format/types.h"
+#include "format/path.h"
 
 /*
  * The kinds that need no catalog lookup.  They keep PULSAR_SETTINGS_NONE, because the codecs
@@ -149,26 +149,6 @@ pulsar_type(Oid oid, int32 typmod)
 	return type;
 }
 
-PulsarLayout *
-pulsar_layout(TupleDesc desc, const PulsarField *fields, int nfields)
-{
-	PulsarLayout *layout = palloc0(sizeof(PulsarLayout));
-
-	layout->context = CurrentMemoryContext;
-	layout->nmembers = nfields;
-	layout->members = palloc(nfields * sizeof(PulsarMember));
-	for (int i = 0; i < nfields; i++)
-	{
-		PulsarMember *member = &layout->members[i];
-		Form_pg_attribute attribute = TupleDescAttr(desc, fields[i].attnum - 1);
-
-		member->index = fields[i].attnum - 1;
-		member->name = pstrdup(fields[i].name);
-		member->type = pulsar_type(attribute->atttypid, attribute->atttypmod);
-	}
-	return layout;
-}
-
 /*
  * The layout of a composite value of row type "oid" and "typmod", valid until the next call for
  * "type".  It cannot be fixed beforehand: each anonymous record brings its own, and ALTER TYPE
@@ -180,6 +160,7 @@ pulsar_record_layout(PulsarType *type, Oid oid, int32 typmod)
 	uint64 id = assign_record_type_identifier(oid, typmod);
 	MemoryContext caller;
 	TupleDesc desc;
+	PulsarStep *root;
 	PulsarField *fields;
 	int nfields = 0;
 
@@ -202,8 +183,9 @@ pulsar_record_layout(PulsarType *type, Oid oid, int32 typmod)
 		if (!attribute->attisdropped)
 			fields[nfields++] = (PulsarField){attribute->attnum, NameStr(attribute->attname)};
 	}
-	type->layout = pulsar_layout(desc, fields, nfields);
-	type->layout->desc = desc;
+	root = pulsar_steps(desc, fields, nfields);
+	type->layout = palloc(sizeof(PulsarLayout));
+	*type->layout = (PulsarLayout){desc, root};
 	type->layout_id = id;
 
 	MemoryContextSwitchTo(caller);

@@ -8,6 +8,7 @@
 
 #include "fmgr.h"
 
+#include "compat.h"
 #include "format/format.h"
 
 typedef enum PulsarKind
@@ -45,30 +46,22 @@ typedef enum PulsarSettings
 } PulsarSettings;
 
 typedef struct PulsarType PulsarType;
+typedef struct PulsarStep PulsarStep;
 
-typedef struct PulsarMember
-{
-	int index;		  /* into the row's arrays of values and nulls */
-	const char *name; /* in the server's encoding */
-	PulsarType *type;
-} PulsarMember;
-
-/* The named members of a row or of a composite value. */
+/* The attributes of a composite value. */
 typedef struct PulsarLayout
 {
-	MemoryContext context; /* holds the layout and its plan */
-	int nmembers;
-	PulsarMember *members;
-	TupleDesc desc; /* of a composite value; NULL for a row */
-	void *plan;		/* what the codec has derived from the members; NULL at first */
+	TupleDesc desc;
+	PulsarStep *root;
 } PulsarLayout;
 
 struct PulsarType
 {
 	PulsarKind kind;
-	Oid base;	  /* the type under any domains */
-	int32 typmod; /* of the base type */
-	Oid domain;	  /* InvalidOid unless it is one */
+	Oid base;		 /* the type under any domains */
+	int32 typmod;	 /* of the base type */
+	Oid domain;		 /* InvalidOid unless it is one */
+	PulsarUnit unit; /* the column's, which passes to an array's elements */
 
 	/* For an array, the type of its elements and how they are stored */
 	PulsarType *element;
@@ -89,9 +82,28 @@ struct PulsarType
 	uint64 layout_id;
 };
 
-/* These two allocate in the current context, and will allocate more there as they are used. */
+static inline bool
+pulsar_kind_is_json(PulsarKind kind)
+{
+	return kind == PULSAR_KIND_JSON || kind == PULSAR_KIND_JSONB;
+}
+
+static inline bool
+pulsar_kind_is_timestamp(PulsarKind kind)
+{
+	return kind == PULSAR_KIND_TIMESTAMP || kind == PULSAR_KIND_TIMESTAMPTZ;
+}
+
+/* Can a count of some unit stand for a value? */
+static inline bool
+pulsar_kind_is_counted(PulsarKind kind)
+{
+	return pulsar_kind_is_timestamp(kind) || kind == PULSAR_KIND_DATE || kind == PULSAR_KIND_TIME ||
+		   kind == PULSAR_KIND_INTERVAL;
+}
+
+/* Allocates in the current context, and will allocate more there as it is used. */
 extern PulsarType *pulsar_type(Oid oid, int32 typmod);
-extern PulsarLayout *pulsar_layout(TupleDesc desc, const PulsarField *fields, int nfields);
 
 extern PulsarLayout *pulsar_record_layout(PulsarType *type, Oid oid, int32 typmod);
 extern char *pulsar_type_output(PulsarType *type, Datum value);

@@ -14,6 +14,9 @@
 #include "format/format.h"
 #include "format/utf8.h"
 
+/* The most bytes of a value that an error shows */
+#define MAX_SHOWN 60
+
 static bool
 is_ascii(const char *bytes, int size)
 {
@@ -78,6 +81,34 @@ pulsar_from_utf8(const char *bytes, int *size, bool quiet)
 	if (result != NULL)
 		*size = (int) strlen(result);
 	return result;
+}
+
+/* The result may be "string" itself. */
+char *
+pulsar_to_utf8(const char *string)
+{
+	return pg_server_to_any(string, (int) strlen(string), PG_UTF8);
+}
+
+/* The start of some valid UTF-8, in a form that an error message can hold. */
+const char *
+pulsar_show(const char *bytes, int size)
+{
+	int shown = pg_encoding_mbcliplen(PG_UTF8, bytes, size, MAX_SHOWN);
+	const char *more = shown < size ? "..." : "";
+	const char *converted = pulsar_from_utf8(bytes, &shown, true);
+	char *result = pnstrdup(converted != NULL ? converted : bytes, shown);
+
+	for (char *p = result; converted == NULL && *p != '\0'; p++)
+		if (IS_HIGHBIT_SET(*p))
+			*p = '?';
+	return psprintf("%s%s", result, more);
+}
+
+const char *
+pulsar_show_name(const char *name)
+{
+	return pulsar_show(name, (int) strlen(name));
 }
 
 text *

@@ -1,0 +1,169 @@
+/*
+ * avro_decimal.c
+ *	  Avro's decimals, which are big-endian integers in two's complement, to and from digits.
+ *
+ * Both directions take quadratic time, which the range of numeric bounds.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+
+#include "format/avro.h"
+
+/* A little more than any numeric needs */
+#define MAX_DECIMAL_SIZE 65536
+
+#define LIMB_DIGITS 9
+#define LIMB_BASE 1000000000
+
+/* Beyond this we write an exponent, rather than a long run of zeros. */
+#define MAX_PLAIN_SCALE 63
+
+/* Multiplies a number, least significant limb first, by "factor" and adds "carry". */
+static inline void
+multiply_add(uint32 *limbs, int *count, uint64 base, uint64 factor, uint64 carry)
+{
+	CHECK_FOR_INTERRUPTS();
+	for (int i = 0; i < *count || carry != 0; i++)
+	{
+		if (i == *count)
+			limbs[(*count)++] = 0;
+		carry += limbs[i] * factor;
+		limbs[i] = (uint32) (carry % base);
+		carry /= base;
+	}
+}
+
+/* Appends the digits of the magnitude. */
+static void
+append_magnitude(StringInfo out, const unsigned char *bytes, int size)
+{
+	bool negative = IS_HIGHBIT_SET(bytes[0]);
+	uint32 *limbs = palloc((size / 3 + 2) * sizeof(uint32));
+	int count = 0;
+
+	/* The first word takes the odd bytes.  To negate is to invert, and then add one. */
+	for (int i = 0, stop = size % 4; i < size; stop += 4)
+	{
+		uint32 word = 0;
+
+		for (; i < stop; i++)
+			word = word << 8 | (negative ? bytes[i] ^ 0xFF : bytes[i]);
+		multiply_add(limbs, &count, LIMB_BASE, UINT64CONST(1) << 32, word);
+	}
+	if (negative)
+		multiply_add(limbs, &count, LIMB_BASE, 1, 1);
+
+	enlargeStringInfo(out, (count + 1) * LIMB_DIGITS);
+	out->len += pg_ultoa_n(count > 0 ? limbs[count - 1] : 0, out->data + out->len);
+	for (int i = count - 2; i >= 0; i--)
+		out->len += (int) (pg_ultostr_zeropad(out->data + out->len, limbs[i], LIMB_DIGITS) -
+						   (out->data + out->len));
+	out->data[out->len] = '\0';
+	pfree(limbs);
+}
+
+/* Takes a decimal, and appends it as a JSON number. */
+void
+pulsar_avro_decimal_text(PulsarAvroScan *scan, const PulsarAvroNode *node, StringInfo out)
+{
+	int size;
+	const char *bytes = pulsar_avro_bytes(scan, node, &size);
+	int scale = node->scale;
+	int ndigits;
+	int zeros;
+	char *digits;
+
+	if (size == 0 || size > MAX_DECIMAL_SIZE)
+		pulsar_avro_fail(scan, "a decimal must have 1 to " CppAsString2(MAX_DECIMAL_SIZE) " bytes");
+	if (IS_HIGHBIT_SET(bytes[0]))
+		appendStringInfoChar(out, '-');
+	ndigits = -out->len;
+	append_magnitude(out, (const unsigned char *) bytes, size);
+	ndigits += out->len;
+
+	if (scale > MAX_PLAIN_SCALE)
+		appendStringInfo(out, "e-%d", scale);
+	if (scale > MAX_PLAIN_SCALE || scale == 0)
+		return;
+
+	/* Pad until a digit precedes the point, and then open a gap for it. */
+	zeros = Max(scale + 1 - ndigits, 0);
+	enlargeStringInfo(out, zeros + 1);
+	digits = out->data + out->len - ndigits;
+	memmove(digits + zeros, digits, ndigits + 1);
+	memset(digits, '0', zeros);
+	digits += zeros + ndigits - scale;
+	memmove(digits + 1, digits, scale + 1);
+	*digits = '.';
+	out->len += zeros + 1;
+}
+
+pg_noreturn static void
+does_not_fit(const PulsarAvroNode *node, const PulsarDecimal *decimal)
+{
+	ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+			errmsg("%.*s does not fit Avro type decimal(%d,%d)", Min(decimal->size, 60),
+				   decimal->text, node->precision, node->scale));
+}
+
+/* Byte "place", from the least significant, of a number whose bits are inverted if "invert". */
+static inline unsigned char
+byte_at(const uint32 *limbs, int count, int place, bool invert)
+{
+	uint32 limb = place / 4 < count ? limbs[place / 4] : 0;
+
+	return (unsigned char) ((invert ? ~limb : limb) >> (place % 4 * BITS_PER_BYTE));
+}
+
+/* Nothing is rounded: a number with more digits than the node has room for raises 22003. */
+void
+pulsar_avro_put_decimal(StringInfo out, const PulsarAvroNode *node, const PulsarDecimal *decimal)
+{
+	bool zero = !pulsar_decimal_has_digits_from(decimal, 0);
+	bool negative = decimal->negative && !zero;
+	int64 end = zero ? 0 : decimal->nwhole + decimal->exponent + node->scale;
+	int64 place = 0;
+	uint32 *limbs;
+	int count = 0;
+	int size;
+
+	while (!zero && pulsar_digit_at(decimal, place) == 0)
+		place++;
+	if (pulsar_decimal_has_digits_from(decimal, end) ||
+		end - place > Min(node->precision, PULSAR_MAX_WHOLE_DIGITS + PULSAR_MAX_FRACTION_DIGITS))
+		does_not_fit(node, decimal);
+
+	limbs = palloc(((end - place) / LIMB_DIGITS + 2) * sizeof(uint32));
+	while (place < end)
+	{
+		uint32 factor = 1;
+		uint32 digits = 0;
+
+		for (; place < end && factor < LIMB_BASE; factor *= 10)
+			digits = digits * 10 + pulsar_digit_at(decimal, place++);
+		multiply_add(limbs, &count, UINT64CONST(1) << 32, factor, digits);
+	}
+
+	/* To negate is also to subtract one, and then invert. */
+	for (int i = 0; negative && i < count; i++)
+		if (limbs[i]-- != 0)
+			break;
+
+	/* The fewest bytes that leave a bit for the sign */
+	size = count * 4 + 1;
+	while (size > 1 && byte_at(limbs, count, size - 1, false) == 0 &&
+		   !IS_HIGHBIT_SET(byte_at(limbs, count, size - 2, false)))
+		size--;
+
+	if (node->type != PULSAR_AVRO_FIXED)
+		pulsar_avro_put_long(out, size);
+	else if (size <= node->count && node->count <= MAX_DECIMAL_SIZE)
+		size = node->count;
+	else
+		does_not_fit(node, decimal);
+	while (size-- > 0)
+		appendStringInfoChar(out, (char) byte_at(limbs, count, size, negative));
+	pfree(limbs);
+}

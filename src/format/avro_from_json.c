@@ -1,0 +1,494 @@
+/*
+ * avro_from_json.c
+ *	  Writes JSON as Avro: jsonb columns, values that have no direct path, and defaults.
+ *
+ * For values this is the inverse of avro_to_json.c.  A default follows the specification instead:
+ * its bytes are a string's code points, whatever the logical type.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/uuid.h"
+
+#include "format/avro.h"
+#include "format/isotime.h"
+#include "format/json_decode.h"
+#include "format/utf8.h"
+
+/* Defaults can call for further defaults, without end. */
+#define MAX_DEFAULTS 10000000
+#define MAX_OUTPUT_MB 256
+
+typedef struct Writer
+{
+	StringInfo out;
+	bool in_default;
+	int depth;
+	int defaults; /* values written so far on behalf of defaults */
+} Writer;
+
+static void put_value(Writer *writer, const PulsarAvroNode *node, const PulsarJsonToken *token);
+
+pg_noreturn static void
+refuse(const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+			errmsg("cannot write %s as Avro type %s", pulsar_json_describe(token),
+				   pulsar_avro_type_name(node)));
+}
+
+static inline void
+require(bool condition, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	if (!condition)
+		refuse(node, token);
+}
+
+/* A string's contents, or any other value's JSON. */
+static const char *
+contents(const PulsarJsonToken *token, int *size)
+{
+	*size = token->size;
+	return token->kind == PULSAR_JSON_STRING ? pulsar_json_string(token, size) : token->text;
+}
+
+static bool
+is_word(const PulsarJsonToken *token, const char *word)
+{
+	int size;
+	const char *text = contents(token, &size);
+
+	return size == strlen(word) && memcmp(text, word, size) == 0;
+}
+
+static bool
+to_decimal(const PulsarJsonToken *token, PulsarDecimal *decimal)
+{
+	int size;
+	const char *text = contents(token, &size);
+
+	return pulsar_parse_decimal(text, size, decimal);
+}
+
+static bool
+to_integer(const PulsarJsonToken *token, int64 *value)
+{
+	PulsarDecimal decimal;
+
+	return to_decimal(token, &decimal) &&
+		   pulsar_decimal_to_int64(&decimal, value) == PULSAR_INTEGER_OK;
+}
+
+/* Calls an input function that reads no setting for the text that we let through. */
+static Datum
+call_input(PGFunction input, const PulsarJsonToken *token)
+{
+	int size;
+	const char *text = contents(token, &size);
+
+	text = pulsar_from_utf8(text, &size, false);
+	return DirectFunctionCall3(input, CStringGetDatum(pnstrdup(text, size)),
+							   ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1));
+}
+
+static bool
+to_time(const PulsarAvroNode *node, const PulsarJsonToken *token, Datum *value)
+{
+	PulsarType type = {.kind = pulsar_avro_kind(node), .typmod = -1};
+	int size;
+	const char *text = contents(token, &size);
+
+	return node->logical != PULSAR_LOGICAL_NONE && pulsar_parse_time(text, size, &type, value);
+}
+
+static int
+symbol_index(const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	for (int i = 0; token->kind == PULSAR_JSON_STRING && i < node->count; i++)
+		if (is_word(token, node->symbols[i]))
+			return i;
+	return -1;
+}
+
+static bool
+is_special_real(const PulsarJsonToken *token)
+{
+	return is_word(token, "NaN") || is_word(token, "Infinity") || is_word(token, "-Infinity");
+}
+
+static void
+put_integer(StringInfo out, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	Datum time;
+	int64 value = 0;
+
+	if (to_time(node, token, &time))
+		pulsar_avro_put_time(out, node, pulsar_avro_kind(node), time);
+	else
+	{
+		require(to_integer(token, &value), node, token);
+		pulsar_avro_put_integer(out, node, value);
+	}
+}
+
+static void
+put_real(StringInfo out, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	PulsarDecimal decimal;
+
+	require(to_decimal(token, &decimal) || is_special_real(token), node, token);
+	pulsar_avro_put_real(out, node,
+						 node->type == PULSAR_AVRO_FLOAT
+							 ? DatumGetFloat4(call_input(float4in, token))
+							 : DatumGetFloat8(call_input(float8in, token)));
+}
+
+static void
+put_code_points(StringInfo out, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	int size;
+	const unsigned char *text = (const unsigned char *) contents(token, &size);
+	char *bytes = palloc(size);
+	int count = 0;
+
+	for (int i = 0; i < size; i += pg_utf_mblen(text + i))
+	{
+		require(utf8_to_unicode(text + i) <= 0xFF, node, token);
+		bytes[count++] = (char) utf8_to_unicode(text + i);
+	}
+	pulsar_avro_put_bytes(out, node, bytes, count);
+	pfree(bytes);
+}
+
+static void
+put_bytes(const Writer *writer, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	StringInfo out = writer->out;
+	int size;
+	const char *text = contents(token, &size);
+	PulsarDecimal decimal;
+	bytea *bytes;
+
+	if (writer->in_default && token->kind == PULSAR_JSON_STRING)
+		put_code_points(out, node, token);
+	else if (node->logical == PULSAR_LOGICAL_DECIMAL)
+	{
+		require(to_decimal(token, &decimal), node, token);
+		pulsar_avro_put_decimal(out, node, &decimal);
+	}
+	else if (node->logical == PULSAR_LOGICAL_DURATION)
+	{
+		require(size > 0 && text[0] == 'P', node, token);
+		pulsar_avro_put_time(out, node, PULSAR_KIND_INTERVAL, call_input(interval_in, token));
+	}
+	else if (node->logical == PULSAR_LOGICAL_UUID)
+		pulsar_avro_put_bytes(out, node, DatumGetPointer(call_input(uuid_in, token)), UUID_LEN);
+	else
+	{
+		bytes = token->kind == PULSAR_JSON_STRING ? pulsar_parse_base64(text, size) : NULL;
+		if (bytes == NULL)
+			refuse(node, token);
+		pulsar_avro_put_bytes(out, node, VARDATA(bytes), (int) VARSIZE(bytes) - VARHDRSZ);
+	}
+}
+
+static void
+put_string(const Writer *writer, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	int size;
+	const char *text = contents(token, &size);
+	PulsarDecimal decimal;
+
+	if (node->logical == PULSAR_LOGICAL_JSON && !writer->in_default)
+	{
+		pulsar_avro_put_bytes(writer->out, node, token->text, token->size);
+		return;
+	}
+	require(!pulsar_json_is_container(token) && token->kind != PULSAR_JSON_NULL, node, token);
+	if (node->logical == PULSAR_LOGICAL_NUMBER && !writer->in_default)
+		require(to_decimal(token, &decimal), node, token);
+	if (node->logical == PULSAR_LOGICAL_UUID && !writer->in_default)
+	{
+		text = DatumGetCString(DirectFunctionCall1(uuid_out, call_input(uuid_in, token)));
+		size = (int) strlen(text);
+	}
+	pulsar_avro_put_bytes(writer->out, node, text, size);
+}
+
+/* Moves to the next item of an array or object, and takes the whole of it. */
+static bool
+next_item(PulsarJsonScan *scan, const PulsarJsonToken *container, PulsarJsonToken *label,
+		  PulsarJsonToken *value)
+{
+	if (container->kind == PULSAR_JSON_ARRAY ? !pulsar_json_element(scan)
+											 : !pulsar_json_member(scan, label))
+		return false;
+	pulsar_json_whole(scan, value);
+	return true;
+}
+
+static void
+put_items(Writer *writer, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	PulsarJsonScan scan;
+	PulsarJsonToken label = {0};
+	PulsarJsonToken value;
+	int count = 0;
+
+	require(token->kind == (node->type == PULSAR_AVRO_MAP ? PULSAR_JSON_OBJECT : PULSAR_JSON_ARRAY),
+			node, token);
+	for (pulsar_json_reenter(&scan, token); next_item(&scan, token, &label, &value);)
+		count++;
+	if (count > 0)
+		pulsar_avro_put_long(writer->out, count);
+
+	for (pulsar_json_reenter(&scan, token); next_item(&scan, token, &label, &value);)
+	{
+		if (token->kind == PULSAR_JSON_OBJECT)
+			put_string(writer, node, &label);
+		put_value(writer, node->items, &value);
+	}
+	pulsar_avro_put_long(writer->out, 0);
+}
+
+/*
+ * Gives each field of a record its value in an object, or a token whose text is NULL.  If the
+ * object has a field that the record has no place for, sets "stray" to its name.
+ */
+static PulsarJsonToken *
+match_fields(const PulsarAvroNode *record, const PulsarJsonToken *object, const char **stray)
+{
+	PulsarJsonToken *values = palloc0(record->count * sizeof(PulsarJsonToken));
+	PulsarJsonScan scan;
+	PulsarJsonToken label = {0};
+	PulsarJsonToken value;
+
+	*stray = NULL;
+	for (pulsar_json_reenter(&scan, object); next_item(&scan, object, &label, &value);)
+	{
+		char *name = pulsar_json_cstring(&label);
+		const PulsarAvroField *field = pulsar_avro_find(record, name, NIL);
+
+		if (field == NULL || values[field - record->fields].text != NULL)
+		{
+			*stray = name;
+			break;
+		}
+		values[field - record->fields] = value;
+		pfree(name);
+	}
+	return values;
+}
+
+static void
+put_missing(Writer *writer, const PulsarAvroField *field)
+{
+	bool in_default = writer->in_default;
+
+	writer->in_default = true;
+	if (field->fallback.text != NULL)
+		put_value(writer, field->node, &field->fallback);
+	else if (!pulsar_avro_put_null(writer->out, field->node))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("field \"%s\" of the schema needs a value", pulsar_show_name(field->name)));
+	writer->in_default = in_default;
+}
+
+static void
+put_record(Writer *writer, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	PulsarJsonToken *values;
+	const char *stray;
+
+	require(token->kind == PULSAR_JSON_OBJECT, node, token);
+	values = match_fields(node, token, &stray);
+	if (stray != NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("the schema has no place for field \"%s\"", pulsar_show_name(stray)));
+
+	for (int i = 0; i < node->count; i++)
+	{
+		if (values[i].text != NULL)
+			put_value(writer, node->fields[i].node, &values[i]);
+		else
+			put_missing(writer, &node->fields[i]);
+	}
+	pfree(values);
+}
+
+static bool
+suits_record(const PulsarAvroNode *record, const PulsarJsonToken *object)
+{
+	const char *stray;
+	PulsarJsonToken *values = match_fields(record, object, &stray);
+	bool suits = stray == NULL;
+
+	for (int i = 0; i < record->count; i++)
+		suits = suits && (values[i].text != NULL || record->fields[i].fallback.text != NULL ||
+						  pulsar_avro_null_branch(record->fields[i].node) >= 0);
+	pfree(values);
+	return suits;
+}
+
+/*
+ * How well a branch suits a value, judging by its outermost level: 0 if it does not, 1 if the value
+ * might be rounded or reinterpreted, and 2 if it is the value's own type.
+ */
+static int
+suitability(const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	bool number = token->kind == PULSAR_JSON_NUMBER;
+	bool string = token->kind == PULSAR_JSON_STRING;
+	int64 integer;
+	Datum time;
+
+	switch (node->type)
+	{
+		case PULSAR_AVRO_NULL:
+			return 2 * (token->kind == PULSAR_JSON_NULL);
+		case PULSAR_AVRO_BOOLEAN:
+			return 2 * (token->kind == PULSAR_JSON_BOOL);
+		case PULSAR_AVRO_INT:
+		case PULSAR_AVRO_LONG:
+			if (number && to_integer(token, &integer) &&
+				(node->type == PULSAR_AVRO_LONG || integer == (int32) integer))
+				return 1 + (node->logical == PULSAR_LOGICAL_NONE);
+			return string && to_time(node, token, &time);
+		case PULSAR_AVRO_FLOAT:
+			return number || is_special_real(token);
+		case PULSAR_AVRO_DOUBLE:
+			return number ? 1 + !to_integer(token, &integer) : is_special_real(token);
+		case PULSAR_AVRO_BYTES:
+		case PULSAR_AVRO_FIXED:
+			return node->logical == PULSAR_LOGICAL_DECIMAL ? 2 * number : string;
+		case PULSAR_AVRO_STRING:
+			if (node->logical == PULSAR_LOGICAL_NUMBER)
+				return 2 * number;
+			return node->logical == PULSAR_LOGICAL_JSON ? 1 : 2 * string;
+		case PULSAR_AVRO_ENUM:
+			return 2 * (symbol_index(node, token) >= 0);
+		case PULSAR_AVRO_ARRAY:
+			return 2 * (token->kind == PULSAR_JSON_ARRAY);
+		case PULSAR_AVRO_MAP:
+			return token->kind == PULSAR_JSON_OBJECT;
+		default:
+			return 2 * (token->kind == PULSAR_JSON_OBJECT && suits_record(node, token));
+	}
+}
+
+/* A default takes the first branch that can hold it; a value takes the first of the best. */
+static const PulsarAvroNode *
+choose_branch(const Writer *writer, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	const PulsarAvroNode *best = pulsar_avro_not_null(node);
+	int enough = writer->in_default ? 1 : 2;
+	int most = 0;
+
+	if (best != node && token->kind != PULSAR_JSON_NULL)
+		return best;
+	for (int i = 0; i < node->count && most < enough; i++)
+	{
+		int score = suitability(node->branches[i], token);
+
+		if (score > most)
+		{
+			best = node->branches[i];
+			most = score;
+		}
+	}
+	require(most > 0, node, token);
+	return best;
+}
+
+/* "token" is whole. */
+static void
+put_value(Writer *writer, const PulsarAvroNode *node, const PulsarJsonToken *token)
+{
+	const PulsarAvroNode *branch =
+		node->type == PULSAR_AVRO_UNION ? choose_branch(writer, node, token) : node;
+
+	check_stack_depth();
+	CHECK_FOR_INTERRUPTS();
+	writer->defaults += writer->in_default;
+	if (++writer->depth > PULSAR_JSON_MAX_DEPTH || writer->defaults > MAX_DEFAULTS ||
+		writer->out->len > MAX_OUTPUT_MB * 1024 * 1024)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("a value is too large or too deep to be written as Avro"));
+
+	pulsar_avro_put_branch(writer->out, node, branch);
+	switch (branch->type)
+	{
+		case PULSAR_AVRO_NULL:
+			require(token->kind == PULSAR_JSON_NULL, branch, token);
+			break;
+		case PULSAR_AVRO_BOOLEAN:
+			require(is_word(token, "true") || is_word(token, "false"), branch, token);
+			appendStringInfoChar(writer->out, is_word(token, "true") ? 1 : 0);
+			break;
+		case PULSAR_AVRO_INT:
+		case PULSAR_AVRO_LONG:
+			put_integer(writer->out, branch, token);
+			break;
+		case PULSAR_AVRO_FLOAT:
+		case PULSAR_AVRO_DOUBLE:
+			put_real(writer->out, branch, token);
+			break;
+		case PULSAR_AVRO_BYTES:
+		case PULSAR_AVRO_FIXED:
+			put_bytes(writer, branch, token);
+			break;
+		case PULSAR_AVRO_STRING:
+			put_string(writer, branch, token);
+			break;
+		case PULSAR_AVRO_ENUM:
+			require(symbol_index(branch, token) >= 0, branch, token);
+			pulsar_avro_put_long(writer->out, symbol_index(branch, token));
+			break;
+		case PULSAR_AVRO_RECORD:
+			put_record(writer, branch, token);
+			break;
+		default:
+			put_items(writer, branch, token);
+			break;
+	}
+	writer->depth--;
+}
+
+/* Appends a document, which is in UTF-8, as a value of type "node".  Raises class 22. */
+void
+pulsar_avro_from_json(StringInfo out, const PulsarAvroNode *node, const char *json, int size)
+{
+	Writer writer = {out};
+	PulsarJsonToken token;
+
+	pulsar_json_document(json, size, &token);
+	put_value(&writer, node, &token);
+}
+
+/*
+ * Encodes a field's default in the current context.  "field" may be NULL.  Registries do not check
+ * defaults, so neither do we until one is needed.
+ */
+PulsarAvroDefault
+pulsar_avro_default(const PulsarAvroField *field)
+{
+	StringInfoData bytes;
+	Writer writer = {&bytes};
+
+	if (field == NULL || field->fallback.text == NULL)
+		return (PulsarAvroDefault){0};
+	initStringInfo(&bytes);
+	put_missing(&writer, field);
+	return (PulsarAvroDefault){field->node, bytes.data, bytes.len};
+}
+
+/* Moves the bytes of a default to "context". */
+void
+pulsar_avro_keep_default(PulsarAvroDefault *fallback, MemoryContext context)
+{
+	if (fallback->node != NULL)
+		fallback->data =
+			memcpy(MemoryContextAlloc(context, fallback->size), fallback->data, fallback->size);
+}

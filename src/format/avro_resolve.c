@@ -1,0 +1,174 @@
+/*
+ * avro_resolve.c
+ *	  Which field of a schema a column means.
+ *
+ * Avro resolves a writer's schema against a reader's.  Our reader is a table, which has types but
+ * no aliases or defaults, so it borrows those from the topic's latest schema.  It is also more
+ * forgiving: it can go on reading a field that the latest schema has dropped or renamed, and a
+ * field that is missing and has no default is NULL.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "format/avro_schema.h"
+
+/* Looks through a union that has only one branch besides null.  Passes NULL through. */
+const PulsarAvroNode *
+pulsar_avro_not_null(const PulsarAvroNode *node)
+{
+	const PulsarAvroNode *only = NULL;
+
+	if (node == NULL || node->type != PULSAR_AVRO_UNION)
+		return node;
+	for (int i = 0; i < node->count; i++)
+	{
+		if (node->branches[i]->type == PULSAR_AVRO_NULL)
+			continue;
+		if (only != NULL)
+			return node;
+		only = node->branches[i];
+	}
+	return only != NULL ? only : node;
+}
+
+/* Returns -1 if the node cannot be null, and 0 if it can be nothing else. */
+int
+pulsar_avro_null_branch(const PulsarAvroNode *node)
+{
+	for (int i = 0; node->type == PULSAR_AVRO_UNION && i < node->count; i++)
+		if (node->branches[i]->type == PULSAR_AVRO_NULL)
+			return i;
+	return node->type == PULSAR_AVRO_NULL ? 0 : -1;
+}
+
+/* What has become of "written", which is not a union, in "latest"; or NULL. */
+const PulsarAvroNode *
+pulsar_avro_counterpart(const PulsarAvroNode *written, const PulsarAvroNode *latest)
+{
+	if (written == NULL || (latest = pulsar_avro_not_null(latest)) == NULL)
+		return NULL;
+	for (int i = 0; latest->type == PULSAR_AVRO_UNION && i < latest->count; i++)
+	{
+		const PulsarAvroNode *branch = latest->branches[i];
+
+		if (branch->type == written->type &&
+			(written->name == NULL ||
+			 (branch->name != NULL && strcmp(branch->name, written->name) == 0)))
+			return branch;
+	}
+	return latest->type == written->type ? latest : NULL;
+}
+
+static const PulsarAvroField *
+by_name(const PulsarAvroNode *record, const char *name)
+{
+	for (int i = 0; i < record->count; i++)
+		if (strcmp(record->fields[i].name, name) == 0)
+			return &record->fields[i];
+	return NULL;
+}
+
+static const PulsarAvroField *
+by_alias(const PulsarAvroNode *record, const char *name)
+{
+	int size = (int) strlen(name);
+
+	for (int i = 0; i < record->count; i++)
+		if (pulsar_name_listed(record->fields[i].aliases, name, size))
+			return &record->fields[i];
+	return NULL;
+}
+
+static bool
+is_alike(const PulsarAvroField *field, const char *name)
+{
+	return pulsar_names_alike(field->name, (int) strlen(field->name), name, (int) strlen(name));
+}
+
+/* Is it a record in which "name" could mean some field? */
+bool
+pulsar_avro_has_field(const PulsarAvroNode *node, const char *name)
+{
+	node = pulsar_avro_not_null(node);
+	if (node == NULL || node->type != PULSAR_AVRO_RECORD)
+		return false;
+	for (int i = 0; i < node->count; i++)
+		if (is_alike(&node->fields[i], name))
+			return true;
+	return by_alias(node, name) != NULL;
+}
+
+/*
+ * The field that has this name or alias, or else the one whose name is alike and not among
+ * "claimed", or else NULL.  Two that are alike raise an error of class 22.
+ */
+const PulsarAvroField *
+pulsar_avro_find(const PulsarAvroNode *record, const char *name, const List *claimed)
+{
+	const PulsarAvroField *found = by_name(record, name);
+
+	CHECK_FOR_INTERRUPTS();
+	if (found != NULL || (found = by_alias(record, name)) != NULL)
+		return found;
+
+	for (const PulsarAvroField *field = record->fields; field < record->fields + record->count;
+		 field++)
+	{
+		if (!is_alike(field, name) ||
+			pulsar_name_listed(claimed, field->name, (int) strlen(field->name)))
+			continue;
+		if (found != NULL)
+			pulsar_ambiguous(name, found->name, field->name);
+		found = field;
+	}
+	return found;
+}
+
+/* What a written field is called now.  An alias wins, since its old name may be in use again. */
+static const PulsarAvroField *
+successor(PulsarAvroPair records, const PulsarAvroField *written)
+{
+	const PulsarAvroField *renamed = by_alias(records.latest, written->name);
+
+	if (renamed != NULL && by_name(records.written, renamed->name) == NULL)
+		return renamed;
+	return by_name(records.latest, written->name);
+}
+
+static const PulsarAvroField *
+predecessor(PulsarAvroPair records, const PulsarAvroField *latest)
+{
+	const PulsarAvroField *written = by_name(records.written, latest->name);
+	ListCell *cell;
+
+	if (written != NULL)
+		return successor(records, written) == latest ? written : NULL;
+	foreach(cell, latest->aliases)
+		if ((written = by_name(records.written, lfirst(cell))) != NULL)
+			return written;
+	return NULL;
+}
+
+/* "records.written" is a record, and "records.latest" is one or NULL. */
+PulsarAvroSource
+pulsar_avro_resolve(PulsarAvroPair records, const PulsarStep *parent, const PulsarStep *step)
+{
+	const PulsarAvroField *written = by_name(records.written, step->name);
+	const PulsarAvroField *latest;
+
+	if (records.latest == NULL)
+		return (PulsarAvroSource){pulsar_avro_find(records.written, step->name, parent->claimed)};
+	if (written != NULL && by_name(records.latest, step->name) == NULL)
+		return (PulsarAvroSource){written, successor(records, written)};
+
+	latest = pulsar_avro_find(records.latest, step->name, parent->claimed);
+	if (latest != NULL && (written = predecessor(records, latest)) != NULL)
+		return (PulsarAvroSource){written, latest};
+
+	/* A written field that lives on as some other field is not this one. */
+	written = pulsar_avro_find(records.written, step->name, parent->claimed);
+	if (written != NULL && latest != NULL && successor(records, written) != NULL)
+		written = NULL;
+	return (PulsarAvroSource){written, latest};
+}

@@ -1,0 +1,201 @@
+/*
+ * avro_scan.h
+ *	  Takes Avro's binary encoding apart.  Bad input raises an error of class 22.
+ */
+#ifndef PULSAR_AVRO_SCAN_H
+#define PULSAR_AVRO_SCAN_H
+
+#include "port/pg_bswap.h"
+
+#include "format/avro_schema.h"
+
+/*
+ * A null or an empty record takes no bytes, so a few bytes can stand for countless values.  A body
+ * may hold this many fields and items, and four more for each of its bytes.
+ */
+#define PULSAR_AVRO_FREE_VALUES 1000000
+
+/* May be copied, to come back to a position. */
+typedef struct PulsarAvroScan
+{
+	const char *start;
+	const char *pos;
+	const char *end;
+	int depth;
+	int64 allowance; /* of fields and items */
+} PulsarAvroScan;
+
+pg_noreturn extern void pulsar_avro_fail(const PulsarAvroScan *scan, const char *problem);
+extern int64 pulsar_avro_wide_long(PulsarAvroScan *scan);
+extern int pulsar_avro_block(PulsarAvroScan *scan);
+extern void pulsar_avro_descend(PulsarAvroScan *scan, const PulsarAvroNode *node);
+extern void pulsar_avro_skip_container(PulsarAvroScan *scan, const PulsarAvroNode *node);
+
+static inline void
+pulsar_avro_begin(PulsarAvroScan *scan, const char *body, int size)
+{
+	*scan =
+		(PulsarAvroScan){body, body, body + size, 0, PULSAR_AVRO_FREE_VALUES + (int64) size * 4};
+}
+
+/* Bytes left over mean that the body was written by some other schema. */
+static inline void
+pulsar_avro_end(const PulsarAvroScan *scan)
+{
+	if (unlikely(scan->pos != scan->end))
+		pulsar_avro_fail(scan, "expected the end of the input");
+}
+
+/* Leaves what pulsar_avro_descend entered. */
+static inline void
+pulsar_avro_ascend(PulsarAvroScan *scan)
+{
+	scan->depth--;
+}
+
+static inline const char *
+pulsar_avro_take(PulsarAvroScan *scan, int64 size)
+{
+	const char *bytes = scan->pos;
+
+	if (unlikely((uint64) size > (uint64) (scan->end - bytes)))
+		pulsar_avro_fail(scan, size < 0 ? "negative length" : "the input ends too soon");
+	scan->pos += size;
+	return bytes;
+}
+
+static inline int64
+pulsar_avro_long(PulsarAvroScan *scan)
+{
+	if (likely(scan->pos < scan->end && !IS_HIGHBIT_SET(*scan->pos)))
+	{
+		int byte = (unsigned char) *scan->pos++;
+
+		return (byte >> 1) ^ -(byte & 1);
+	}
+	return pulsar_avro_wide_long(scan);
+}
+
+/* An int or a long, as the node says. */
+static inline int64
+pulsar_avro_integer(PulsarAvroScan *scan, const PulsarAvroNode *node)
+{
+	int64 value = pulsar_avro_long(scan);
+
+	if (unlikely(node->type == PULSAR_AVRO_INT && value != (int32) value))
+		pulsar_avro_fail(scan, "an int has more than 32 bits");
+	return value;
+}
+
+static inline bool
+pulsar_avro_boolean(PulsarAvroScan *scan)
+{
+	unsigned char byte = *pulsar_avro_take(scan, 1);
+
+	if (unlikely(byte > 1))
+		pulsar_avro_fail(scan, "a boolean is neither 0 nor 1");
+	return byte == 1;
+}
+
+/* Turns a word from our byte order to Avro's, or back. */
+#ifdef WORDS_BIGENDIAN
+#define pulsar_little32(word) pg_bswap32(word)
+#else
+#define pulsar_little32(word) (word)
+#endif
+
+static inline uint32
+pulsar_avro_word(PulsarAvroScan *scan)
+{
+	uint32 word;
+
+	memcpy(&word, pulsar_avro_take(scan, sizeof(word)), sizeof(word));
+	return pulsar_little32(word);
+}
+
+/* A float or a double, as the node says. */
+static inline float8
+pulsar_avro_real(PulsarAvroScan *scan, const PulsarAvroNode *node)
+{
+	uint32 low = pulsar_avro_word(scan);
+	uint64 bits;
+	float4 narrow;
+	float8 wide;
+
+	if (node->type == PULSAR_AVRO_FLOAT)
+	{
+		memcpy(&narrow, &low, sizeof(narrow));
+		return narrow;
+	}
+	bits = (uint64) pulsar_avro_word(scan) << 32 | low;
+	memcpy(&wide, &bits, sizeof(wide));
+	return wide;
+}
+
+/* The contents of a string, of bytes, or of a fixed.  A map node gives a key. */
+static inline const char *
+pulsar_avro_bytes(PulsarAvroScan *scan, const PulsarAvroNode *node, int *size)
+{
+	int64 length = node->type == PULSAR_AVRO_FIXED ? node->count : pulsar_avro_long(scan);
+
+	*size = (int) length;
+	return pulsar_avro_take(scan, length);
+}
+
+static inline int
+pulsar_avro_index(PulsarAvroScan *scan, const PulsarAvroNode *node)
+{
+	int64 index = pulsar_avro_long(scan);
+
+	if (unlikely((uint64) index >= (uint64) node->count))
+		pulsar_avro_fail(scan, node->type == PULSAR_AVRO_UNION ? "no such branch of a union"
+															   : "no such symbol of an enum");
+	return (int) index;
+}
+
+/* The type of the next value: the branch that was taken, if "node" is a union. */
+static inline const PulsarAvroNode *
+pulsar_avro_branch(PulsarAvroScan *scan, const PulsarAvroNode *node)
+{
+	return node->type == PULSAR_AVRO_UNION ? node->branches[pulsar_avro_index(scan, node)] : node;
+}
+
+/* Passes a value, checking its framing but not its contents. */
+static pg_attribute_always_inline void
+pulsar_avro_skip(PulsarAvroScan *scan, const PulsarAvroNode *node)
+{
+	int size;
+
+	node = pulsar_avro_branch(scan, node);
+	switch (node->type)
+	{
+		case PULSAR_AVRO_NULL:
+			break;
+		case PULSAR_AVRO_BOOLEAN:
+			(void) pulsar_avro_boolean(scan);
+			break;
+		case PULSAR_AVRO_INT:
+		case PULSAR_AVRO_LONG:
+			(void) pulsar_avro_long(scan);
+			break;
+		case PULSAR_AVRO_ENUM:
+			(void) pulsar_avro_index(scan, node);
+			break;
+		case PULSAR_AVRO_FLOAT:
+			(void) pulsar_avro_take(scan, sizeof(float4));
+			break;
+		case PULSAR_AVRO_DOUBLE:
+			(void) pulsar_avro_take(scan, sizeof(float8));
+			break;
+		case PULSAR_AVRO_BYTES:
+		case PULSAR_AVRO_STRING:
+		case PULSAR_AVRO_FIXED:
+			(void) pulsar_avro_bytes(scan, node, &size);
+			break;
+		default:
+			pulsar_avro_skip_container(scan, node);
+			break;
+	}
+}
+
+#endif

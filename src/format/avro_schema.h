@@ -1,0 +1,105 @@
+/*
+ * avro_schema.h
+ *	  A parsed Avro schema.  Pulsar describes JSON bodies with these too.
+ *
+ * All strings are in UTF-8.  A named type can refer to itself, so the nodes can form a cycle.
+ */
+#ifndef PULSAR_AVRO_SCHEMA_H
+#define PULSAR_AVRO_SCHEMA_H
+
+#include "format/json_scan.h"
+#include "format/path.h"
+
+typedef enum PulsarAvroType
+{
+	PULSAR_AVRO_NULL,
+	PULSAR_AVRO_BOOLEAN,
+	PULSAR_AVRO_INT,
+	PULSAR_AVRO_LONG,
+	PULSAR_AVRO_FLOAT,
+	PULSAR_AVRO_DOUBLE,
+	PULSAR_AVRO_BYTES,
+	PULSAR_AVRO_STRING,
+	PULSAR_AVRO_FIXED,
+	PULSAR_AVRO_ENUM,
+	PULSAR_AVRO_ARRAY,
+	PULSAR_AVRO_MAP,
+	PULSAR_AVRO_RECORD,
+	PULSAR_AVRO_UNION
+} PulsarAvroType;
+
+typedef enum PulsarAvroLogical
+{
+	PULSAR_LOGICAL_NONE,
+	PULSAR_LOGICAL_DECIMAL,
+	PULSAR_LOGICAL_UUID,
+	PULSAR_LOGICAL_DATE,
+	PULSAR_LOGICAL_TIME,
+	PULSAR_LOGICAL_TIMESTAMP,
+	PULSAR_LOGICAL_LOCAL_TIMESTAMP,
+	PULSAR_LOGICAL_DURATION,
+	PULSAR_LOGICAL_NUMBER, /* a string that holds a Java BigDecimal or BigInteger */
+	PULSAR_LOGICAL_JSON	   /* a string that holds JSON */
+} PulsarAvroLogical;
+
+#define PULSAR_DURATION_SIZE 12
+
+typedef struct PulsarAvroNode PulsarAvroNode;
+
+typedef struct PulsarAvroField
+{
+	const char *name;
+	List *aliases;
+	const PulsarAvroNode *node;
+	PulsarJsonToken fallback; /* the whole of its default; the text is NULL if it has none */
+} PulsarAvroField;
+
+struct PulsarAvroNode
+{
+	PulsarAvroType type;
+	PulsarAvroLogical logical;
+	PulsarUnit unit; /* of a time or timestamp */
+	int precision;	 /* of a decimal */
+	int scale;
+	int count;					 /* of branches, fields, symbols, or a fixed's bytes */
+	const PulsarAvroNode *items; /* of an array or map */
+	const PulsarAvroNode **branches;
+	PulsarAvroField *fields;
+	const char **symbols;
+	const char *default_symbol;
+	const char *name;		/* in full, of a named type */
+	const char *fields_end; /* the bracket that ends a record's fields in the definition */
+};
+
+/* A value's type in the schema that wrote it, and in the topic's latest.  Either can be NULL. */
+typedef struct PulsarAvroPair
+{
+	const PulsarAvroNode *written;
+	const PulsarAvroNode *latest;
+} PulsarAvroPair;
+
+/* Where a step finds its value: in a field that was written, else a default, else nowhere. */
+typedef struct PulsarAvroSource
+{
+	const PulsarAvroField *written;
+	const PulsarAvroField *latest;
+} PulsarAvroSource;
+
+/* avro_schema.c */
+extern const PulsarAvroNode *pulsar_avro_parse(const char *definition, int size, bool for_json);
+extern const char *pulsar_avro_type_name(const PulsarAvroNode *node);
+extern const char *pulsar_avro_logical_name(PulsarAvroLogical logical, PulsarUnit unit);
+extern PulsarKind pulsar_avro_kind(const PulsarAvroNode *node);
+
+/* avro_resolve.c */
+extern const PulsarAvroNode *pulsar_avro_not_null(const PulsarAvroNode *node);
+extern int pulsar_avro_null_branch(const PulsarAvroNode *node);
+extern const PulsarAvroNode *pulsar_avro_counterpart(const PulsarAvroNode *written,
+													 const PulsarAvroNode *latest);
+extern bool pulsar_avro_has_field(const PulsarAvroNode *node, const char *name);
+extern const PulsarAvroField *pulsar_avro_find(const PulsarAvroNode *record, const char *name,
+											   const List *claimed);
+extern PulsarAvroSource pulsar_avro_resolve(PulsarAvroPair records, const PulsarStep *parent,
+											const PulsarStep *step);
+
+#endif

@@ -1,0 +1,142 @@
+/*
+ * compound.c
+ *	  Builds arrays and composite values for the decoders, and takes them apart for the encoders.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+
+#include "format/compound.h"
+
+/* A byte of input can stand for a long enum symbol or default, so bound the output too. */
+#define MAX_ARRAY_MB 256
+
+void
+pulsar_array_begin(PulsarArrayBuilder *builder, PulsarType *type)
+{
+	PulsarType *element = type->element;
+
+	check_stack_depth();
+	*builder = (PulsarArrayBuilder){.element = element, .ndims = -1};
+	for (int i = 0; i < MAXDIM; i++)
+		builder->dims[i] = -1;
+	builder->state = initArrayResult(OidIsValid(element->domain) ? element->domain : element->base,
+									 CurrentMemoryContext, false);
+}
+
+/* Is an array that is met within dimension "dim" a further dimension, rather than one element? */
+bool
+pulsar_array_descends(const PulsarArrayBuilder *builder, int dim)
+{
+	PulsarKind kind = builder->element->kind;
+
+	if (pulsar_kind_is_json(kind) || kind == PULSAR_KIND_ARRAY)
+		return false;
+	if (dim + 1 >= MAXDIM)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("an array cannot have more than %d dimensions", MAXDIM));
+	return true;
+}
+
+/* Records a measure of the array, which must agree with any taken before. */
+static void
+settle(int *measure, int value)
+{
+	if (*measure >= 0 && *measure != value)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("nested arrays must have matching dimensions"));
+	*measure = value;
+}
+
+void
+pulsar_array_add(PulsarArrayBuilder *builder, int dim, Datum value, bool isnull)
+{
+	ArrayBuildState *state = builder->state;
+
+	settle(&builder->ndims, dim + 1);
+	builder->bytes += sizeof(Datum);
+	if (!isnull && !state->typbyval)
+		builder->bytes = att_addlength_datum(builder->bytes, state->typlen, value);
+	if (builder->bytes > (Size) MAX_ARRAY_MB * 1024 * 1024)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("an array cannot be larger than %d MB", MAX_ARRAY_MB));
+	(void) accumArrayResult(state, value, isnull, state->element_type, CurrentMemoryContext);
+}
+
+/* Ends one array of "count" items in dimension "dim". */
+void
+pulsar_array_close(PulsarArrayBuilder *builder, int dim, int count)
+{
+	if (count == 0)
+		settle(&builder->ndims, dim + 1);
+	settle(&builder->dims[dim], count);
+}
+
+Datum
+pulsar_array_end(PulsarArrayBuilder *builder)
+{
+	int lower_bounds[MAXDIM];
+	Datum result;
+
+	for (int i = 0; i < MAXDIM; i++)
+		lower_bounds[i] = 1;
+	result = makeMdArrayResult(builder->state, builder->ndims, builder->dims, lower_bounds,
+							   CurrentMemoryContext, false);
+	pfree(builder->state->dvalues);
+	pfree(builder->state->dnulls);
+	return result;
+}
+
+static void
+allocate_row(PulsarRow *row, int natts)
+{
+	check_stack_depth();
+	*row = (PulsarRow){palloc0(natts * sizeof(Datum)), palloc(natts * sizeof(bool))};
+	memset(row->nulls, true, natts * sizeof(bool)); /* for dropped attributes */
+}
+
+PulsarLayout *
+pulsar_record_begin(PulsarType *type, PulsarRow *row)
+{
+	PulsarLayout *layout = pulsar_record_layout(type, type->base, type->typmod);
+
+	allocate_row(row, layout->desc->natts);
+	return layout;
+}
+
+Datum
+pulsar_record_end(const PulsarLayout *layout, PulsarRow *row)
+{
+	HeapTuple tuple = heap_form_tuple(layout->desc, row->values, row->nulls);
+
+	pfree(row->values);
+	pfree(row->nulls);
+	return HeapTupleGetDatum(tuple);
+}
+
+void
+pulsar_array_open(PulsarType *type, Datum value, PulsarElements *elements)
+{
+	ArrayType *array = DatumGetArrayTypeP(value);
+	int count;
+
+	check_stack_depth();
+	*elements = (PulsarElements){type->element, ARR_NDIM(array), ARR_DIMS(array)};
+	deconstruct_array(array, ARR_ELEMTYPE(array), type->element_len, type->element_byval,
+					  type->element_align, &elements->values, &elements->nulls, &count);
+}
+
+PulsarLayout *
+pulsar_record_open(PulsarType *type, Datum value, PulsarRow *row)
+{
+	HeapTupleHeader header = DatumGetHeapTupleHeader(value);
+	HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(header), .t_data = header};
+	PulsarLayout *layout = pulsar_record_layout(type, HeapTupleHeaderGetTypeId(header),
+												HeapTupleHeaderGetTypMod(header));
+
+	allocate_row(row, layout->desc->natts);
+	heap_deform_tuple(&tuple, layout->desc, row->values, row->nulls);
+	return layout;
+}

@@ -1,0 +1,46 @@
+/*
+ * compound.h
+ *	  Builds arrays and composite values for the decoders, and takes them apart for the encoders.
+ */
+#ifndef PULSAR_COMPOUND_H
+#define PULSAR_COMPOUND_H
+
+#include "utils/array.h"
+
+#include "format/path.h"
+
+/* An array in the making.  Dimensions count from 0. */
+typedef struct PulsarArrayBuilder
+{
+	PulsarType *element;
+	int ndims;		  /* -1 until an element or an empty array shows it */
+	int dims[MAXDIM]; /* -1 until an array at that depth has ended */
+	Size bytes;
+	ArrayBuildState *state;
+} PulsarArrayBuilder;
+
+extern void pulsar_array_begin(PulsarArrayBuilder *builder, PulsarType *type);
+extern bool pulsar_array_descends(const PulsarArrayBuilder *builder, int dim);
+extern void pulsar_array_add(PulsarArrayBuilder *builder, int dim, Datum value, bool isnull);
+extern void pulsar_array_close(PulsarArrayBuilder *builder, int dim, int count);
+extern Datum pulsar_array_end(PulsarArrayBuilder *builder);
+
+extern PulsarLayout *pulsar_record_begin(PulsarType *type, PulsarRow *row);
+extern Datum pulsar_record_end(const PulsarLayout *layout, PulsarRow *row);
+
+/* The elements of an array, and the next one to write. */
+typedef struct PulsarElements
+{
+	PulsarType *type;
+	int ndims;
+	const int *dims;
+	Datum *values;
+	bool *nulls;
+	int next;
+} PulsarElements;
+
+/* The caller may pfree the values and nulls. */
+extern void pulsar_array_open(PulsarType *type, Datum value, PulsarElements *elements);
+extern PulsarLayout *pulsar_record_open(PulsarType *type, Datum value, PulsarRow *row);
+
+#endif

@@ -1,0 +1,204 @@
+/*
+ * json_time.c
+ *	  Reads dates and times from JSON: ISO 8601 text, numbers, and the forms that Java writes.
+ */
+#include "postgres.h"
+
+#include "utils/date.h"
+
+#include "format/decimal.h"
+#include "format/epoch.h"
+#include "format/isotime.h"
+#include "format/json_decode.h"
+
+/*
+ * A number with no unit must lie between these: the starts of 1980 and of 2201, in microseconds.
+ * They are less than a factor of 1000 apart, so at most one unit puts it there.
+ */
+#define GUESS_FROM (INT64CONST(315532800) * USECS_PER_SEC)
+#define GUESS_UNTIL (INT64CONST(7289654400) * USECS_PER_SEC)
+
+#define NANO_DIGITS 9
+
+pg_noreturn static void
+refuse(const PulsarJsonToken *token, const PulsarType *type, const char *reason)
+{
+	pulsar_json_mismatch(token, type, ERRCODE_INVALID_DATETIME_FORMAT, reason);
+}
+
+static PulsarUnit
+guess_unit(const PulsarDecimal *number)
+{
+	for (PulsarUnit unit = PULSAR_UNIT_S; unit <= PULSAR_UNIT_NS; unit++)
+	{
+		int64 micros;
+
+		if (pulsar_decimal_round(number, pulsar_unit_shift(unit), &micros) &&
+			micros >= GUESS_FROM && micros < GUESS_UNTIL)
+			return unit;
+	}
+	return PULSAR_UNIT_NONE;
+}
+
+/* Jackson writes an Instant or a Duration as seconds with nine decimals, or as 0.0. */
+static bool
+is_java_seconds(const PulsarDecimal *number)
+{
+	if (number->exponent != 0)
+		return false;
+	return number->nfraction == NANO_DIGITS ||
+		   (number->nwhole == 0 && number->nfraction == 1 && number->fraction[0] == '0');
+}
+
+/*
+ * Before 1970 an Instant's text is not its value: the digits are its seconds, which are negative,
+ * and its nanoseconds, which count forward from them.
+ */
+static bool
+read_java_instant(const PulsarDecimal *number, int64 *micros)
+{
+	PulsarDecimal seconds = *number;
+	PulsarDecimal fraction = *number;
+	int64 forward;
+
+	seconds.nfraction = 0;
+	fraction.nwhole = 0;
+	fraction.negative = false;
+	if (!pulsar_decimal_round(&seconds, pulsar_unit_shift(PULSAR_UNIT_S), micros) ||
+		!pulsar_decimal_round(&fraction, pulsar_unit_shift(PULSAR_UNIT_S), &forward))
+		return false;
+	*micros += forward;
+	return true;
+}
+
+/* The unit of a number for a column that has none, or PULSAR_UNIT_NONE if it is in doubt. */
+static PulsarUnit
+infer_unit(const PulsarDecimal *number, const PulsarType *type, const PulsarAvroNode *declared)
+{
+	bool moment = type->kind != PULSAR_KIND_TIME && type->kind != PULSAR_KIND_INTERVAL;
+	PulsarUnit guessed = moment ? guess_unit(number) : PULSAR_UNIT_NONE;
+	PulsarUnit stated = PULSAR_UNIT_NONE;
+
+	/* Java's schemas state a unit that its JSON ignores. */
+	if (is_java_seconds(number) && type->kind != PULSAR_KIND_TIME && (moment || !number->negative))
+		return guessed != PULSAR_UNIT_NONE ? guessed : PULSAR_UNIT_S;
+
+	if (declared != NULL && (declared->logical != PULSAR_LOGICAL_TIME) == moment)
+		stated = declared->unit;
+	if (stated == PULSAR_UNIT_NONE)
+		return guessed;
+	return guessed == PULSAR_UNIT_NONE || guessed == stated ? stated : PULSAR_UNIT_NONE;
+}
+
+static Datum
+read_number(const PulsarJsonToken *token, const PulsarDecimal *number, const PulsarType *type,
+			const PulsarAvroNode *declared)
+{
+	PulsarUnit unit = type->unit;
+	Datum result = 0;
+	int64 count;
+	bool valid;
+
+	if (unit == PULSAR_UNIT_NONE && declared != NULL && declared->logical == PULSAR_LOGICAL_DATE &&
+		type->kind == PULSAR_KIND_DATE)
+		valid = pulsar_decimal_to_int64(number, &count) == PULSAR_INTEGER_OK &&
+				pulsar_date_from_days(count, &result);
+	else
+	{
+		if (unit == PULSAR_UNIT_NONE &&
+			(unit = infer_unit(number, type, declared)) == PULSAR_UNIT_NONE)
+			refuse(token, type, "its unit is not clear, so set the column option \"unit\"");
+
+		if (type->unit == PULSAR_UNIT_NONE && number->negative && is_java_seconds(number))
+			valid = read_java_instant(number, &count);
+		else
+			valid = pulsar_decimal_round(number, pulsar_unit_shift(unit), &count);
+		if (valid && type->kind == PULSAR_KIND_DATE && count % USECS_PER_DAY != 0)
+			refuse(token, type, "it has a time of day");
+		valid = valid && pulsar_time_from_micros(type, count, &result);
+	}
+	if (!valid)
+		pulsar_json_mismatch(token, type, ERRCODE_DATETIME_VALUE_OUT_OF_RANGE,
+							 "it is out of range");
+	return result;
+}
+
+/*
+ * Java's arrays are [year, month, day], [hour, minute, second, nanosecond] with the last two
+ * optional, or one after the other.  Spells them out in ISO 8601, or returns NULL.
+ */
+static char *
+spell_array(const PulsarJsonToken *array, PulsarKind kind)
+{
+	int parts[7] = {0};
+	int first = kind == PULSAR_KIND_TIME ? 3 : 0;
+	int count = first;
+	PulsarJsonScan scan;
+	char *day;
+	char *clock;
+
+	pulsar_json_reenter(&scan, array);
+	for (; pulsar_json_element(&scan); count++)
+	{
+		PulsarJsonToken token;
+		PulsarDecimal number;
+		int64 part;
+
+		pulsar_json_whole(&scan, &token);
+		if (count == lengthof(parts) || !pulsar_parse_decimal(token.text, token.size, &number) ||
+			pulsar_decimal_to_int64(&number, &part) != PULSAR_INTEGER_OK || part > 999999999 ||
+			part < (count == 0 ? -999999999 : 0))
+			return NULL;
+		parts[count] = (int) part;
+	}
+	if (count == first || (count != 3 && count < 5))
+		return NULL;
+
+	day = psprintf("%+05d-%02d-%02d", parts[0], parts[1], parts[2]);
+	if (count == 3)
+		return day;
+	clock = psprintf("%02d:%02d:%02d.%09d", parts[3], parts[4], parts[5], parts[6]);
+	return kind == PULSAR_KIND_TIME ? clock : psprintf("%sT%s", day, clock);
+}
+
+static bool
+has_array_form(PulsarKind kind)
+{
+	return pulsar_kind_is_counted(kind) && kind != PULSAR_KIND_INTERVAL;
+}
+
+/*
+ * Within an array column: is the array that the scan has just entered one date or time, rather
+ * than a dimension?  It is if it begins with a number too small to be read without a unit.
+ */
+bool
+pulsar_json_is_time(const PulsarJsonScan *scan, const PulsarType *type)
+{
+	PulsarJsonScan ahead = *scan;
+	PulsarJsonToken first;
+
+	return has_array_form(type->kind) && type->unit == PULSAR_UNIT_NONE &&
+		   pulsar_json_element(&ahead) && pulsar_json_value(&ahead, &first) &&
+		   first.kind == PULSAR_JSON_NUMBER && first.size <= 7;
+}
+
+/* "token" is whole, and "text" is its contents in the server's encoding. */
+Datum
+pulsar_json_to_time(const PulsarJsonToken *token, const char *text, int size, PulsarType *type,
+					const PulsarAvroNode *declared)
+{
+	PulsarDecimal number;
+	Datum result = 0;
+
+	if (token->kind == PULSAR_JSON_STRING && pulsar_parse_time(text, size, type, &result))
+		return result;
+	if (pulsar_kind_is_counted(type->kind) && pulsar_parse_decimal(text, size, &number))
+		return read_number(token, &number, type, declared);
+	if (token->kind != PULSAR_JSON_ARRAY || !has_array_form(type->kind))
+		refuse(token, type, "expected a valid value in ISO 8601 format");
+
+	text = spell_array(token, type->kind);
+	if (text == NULL || !pulsar_parse_time(text, (int) strlen(text), type, &result))
+		refuse(token, type, "expected the parts of a valid value, from the largest down");
+	return result;
+}

@@ -1,0 +1,193 @@
+/*
+ * parts.c
+ *	  Shares a row's columns out among the parts of a body: one, or the halves of a KeyValue.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+
+#include "format/schema.h"
+#include "format/utf8.h"
+
+/* The fields that go with one schema. */
+typedef struct Share
+{
+	const PulsarSchema *schema;
+	const PulsarSchema *latest;
+	bool is_half;
+	bool is_key;
+	PulsarField *fields;
+	int nfields;
+} Share;
+
+/* Does a body hold one value that has no names within it? */
+bool
+pulsar_schema_is_lone(const PulsarSchema *schema)
+{
+	const PulsarAvroNode *node = schema != NULL ? pulsar_avro_not_null(schema->node) : NULL;
+
+	return node != NULL && node->type != PULSAR_AVRO_RECORD && node->type != PULSAR_AVRO_MAP &&
+		   node->type != PULSAR_AVRO_UNION;
+}
+
+static List *
+add_part(List *parts, const Share *share, const PulsarSchema *schema, PulsarStep *root)
+{
+	PulsarPart *part = palloc(sizeof(PulsarPart));
+
+	*part = (PulsarPart){.schema = schema, .root = root, .is_key = share->is_key};
+	if (schema != NULL)
+		part->types.written = schema->node;
+	if (schema != NULL && share->latest != NULL && share->latest->type == schema->type)
+		part->types.latest = share->latest->node;
+
+	/* The JSON decoder sees no union's index. */
+	if (schema != NULL && schema->type == PULSAR_SCHEMA_JSON)
+		part->types.written = pulsar_avro_not_null(part->types.written);
+	return lappend(parts, part);
+}
+
+/* Gives one column the whole of a part.  Bytes with no schema are JSON, unless it wants bytes. */
+static List *
+add_whole(List *parts, const Share *share, TupleDesc desc, PulsarField field)
+{
+	const PulsarSchema *schema = share->schema;
+	PulsarStep *root;
+
+	field.name = "";
+	field.pointer = true;
+	root = pulsar_steps(desc, &field, 1);
+	if (root->type == NULL)
+		return parts;
+	if (schema->type == PULSAR_SCHEMA_NONE && root->type->kind != PULSAR_KIND_BYTEA &&
+		root->type->kind != PULSAR_KIND_TEXT)
+		schema = NULL;
+	return add_part(parts, share, schema, root);
+}
+
+static List *
+add_share(List *parts, const Share *share, TupleDesc desc)
+{
+	const PulsarSchema *schema = share->schema;
+	PulsarStep *root;
+
+	if (schema != NULL && schema->type == PULSAR_SCHEMA_NONE)
+		schema = NULL;
+	if (pulsar_schema_is_lone(schema) && share->nfields == 1 && !share->fields[0].pointer)
+		return add_whole(parts, share, desc, share->fields[0]);
+
+	root = pulsar_steps(desc, share->fields, share->nfields);
+	if (root->steps == NIL && (share->is_half || pulsar_schema_is_lone(schema)))
+		return parts;
+
+	/* Producers commonly send JSON under the schema String. */
+	if (schema != NULL && schema->type == PULSAR_SCHEMA_STRING && schema->charset == PG_UTF8)
+		schema = NULL;
+	if (root->steps != NIL && pulsar_schema_is_lone(schema))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("the schema has no field for column \"%s\"",
+					   ((PulsarStep *) llast(root->steps))->column),
+				errdetail("It describes a single value, which can go with only one column."));
+	return add_part(parts, share, schema, root);
+}
+
+static bool
+has_field(const Share *share, const PulsarField *field)
+{
+	const char *name = pulsar_to_utf8(field->name);
+
+	return !field->pointer &&
+		   (pulsar_avro_has_field(share->schema->node, name) ||
+			(share->latest != NULL && pulsar_avro_has_field(share->latest->node, name)));
+}
+
+/* If a field names this half, the pointer to what it wants there; otherwise NULL. */
+static const char *
+within(const Share *share, const PulsarField *field)
+{
+	const char *half = share->is_key ? PULSAR_KEY_NAME : PULSAR_VALUE_NAME;
+	size_t size = strlen(half);
+
+	if (!field->pointer)
+		return strcmp(field->name, half) == 0 ? "" : NULL;
+	if (strncmp(field->name + 1, half, size) != 0 ||
+		(field->name[size + 1] != '/' && field->name[size + 1] != '\0'))
+		return NULL;
+	return field->name + size + 1;
+}
+
+/* Does some column point at the key's field of this name, or take the whole key? */
+static bool
+is_pointed_at(const Share *key, const char *name, const PulsarField *fields, int nfields)
+{
+	for (int i = 0; i < nfields; i++)
+	{
+		const char *rest = fields[i].pointer ? within(key, &fields[i]) : NULL;
+
+		if (rest != NULL && (rest[0] == '\0' || pulsar_names_alike(rest + 1, (int) strlen(rest + 1),
+																   name, (int) strlen(name))))
+			return true;
+	}
+	return false;
+}
+
+static void
+give(Share *share, PulsarField field)
+{
+	share->fields[share->nfields++] = field;
+}
+
+/*
+ * A name is that of a field of the value, or else of the key, or else of a whole half.  A field
+ * that both halves have is written to both, unless the key's has a column of its own.
+ */
+static List *
+split_key_value(Share *key, Share *value, TupleDesc desc, const PulsarField *fields, int nfields,
+				bool writing)
+{
+	List *parts = NIL;
+
+	for (int i = 0; i < nfields; i++)
+	{
+		PulsarField field = fields[i];
+		bool in_value = has_field(value, &field);
+		bool in_key = has_field(key, &field) &&
+					  (!in_value || (writing && !is_pointed_at(key, field.name, fields, nfields)));
+		Share *named = within(key, &field) != NULL ? key : value;
+		const char *rest = within(named, &field);
+
+		if (in_key)
+			give(key, field);
+		if (in_value || (!in_key && rest == NULL))
+			give(value, field);
+		if (in_key || in_value || rest == NULL)
+			continue;
+
+		field.name = rest;
+		if (rest[0] == '\0')
+			parts = add_whole(parts, named, desc, field);
+		else
+			give(named, field);
+	}
+	return add_share(add_share(parts, key, desc), value, desc);
+}
+
+/* A list of PulsarPart.  A half that no column uses has none. */
+List *
+pulsar_parts(const PulsarSchema *schema, const PulsarSchema *latest, TupleDesc desc,
+			 const PulsarField *fields, int nfields, bool writing)
+{
+	Share key = {.is_half = true, .is_key = true};
+	Share value = {schema, latest, false, false, unconstify(PulsarField *, fields), nfields};
+
+	pulsar_require_supported(schema);
+	if (schema == NULL || schema->key == NULL)
+		return add_share(NIL, &value, desc);
+
+	key.schema = schema->key;
+	key.latest = latest != NULL ? latest->key : NULL;
+	key.fields = palloc(nfields * sizeof(PulsarField));
+	value = (Share){schema->value, latest != NULL ? latest->value : NULL, true, false,
+					palloc(nfields * sizeof(PulsarField))};
+	return split_key_value(&key, &value, desc, fields, nfields, writing);
+}

@@ -1,0 +1,234 @@
+/*
+ * path.c
+ *	  The fields that a row's columns name, as a tree, and how names are matched.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "format/path.h"
+#include "format/utf8.h"
+
+#define MAX_POINTER_STEPS 100
+
+/* The names in a JSON pointer (RFC 6901). */
+static List *
+split_pointer(const char *pointer)
+{
+	List *names = NIL;
+	const char *p = pointer;
+
+	while (*p == '/')
+	{
+		char *name = palloc(strcspn(++p, "/") + 1);
+
+		names = lappend(names, name);
+		for (; *p != '\0' && *p != '/'; p++)
+		{
+			if (*p != '~')
+				*name++ = *p;
+			else if (p[1] == '0' || p[1] == '1')
+				*name++ = *++p == '0' ? '~' : '/';
+			else
+				ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("invalid JSON pointer \"%s\"", pointer),
+						errhint("Write \"~0\" for a tilde in a name, and \"~1\" for a slash."));
+		}
+		*name = '\0';
+	}
+	if (list_length(names) > MAX_POINTER_STEPS)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a JSON pointer cannot have more than %d steps", MAX_POINTER_STEPS));
+	return names;
+}
+
+void
+pulsar_check_pointer(const char *pointer)
+{
+	(void) split_pointer(pointer);
+}
+
+static PulsarStep *
+new_step(const char *label, Form_pg_attribute column)
+{
+	PulsarStep *step = palloc0(sizeof(PulsarStep));
+
+	step->label = label;
+	step->name = pulsar_to_utf8(label);
+	step->context = CurrentMemoryContext;
+	step->index = column != NULL ? column->attnum - 1 : -1;
+	step->column = column != NULL ? pstrdup(NameStr(column->attname)) : NULL;
+	return step;
+}
+
+static PulsarStep *
+find_object(const PulsarStep *parent, const char *label)
+{
+	ListCell *cell;
+
+	foreach(cell, parent->steps)
+	{
+		PulsarStep *step = lfirst(cell);
+
+		if (step->type == NULL && strcmp(step->label, label) == 0)
+			return step;
+	}
+	return NULL;
+}
+
+/* An unused column only claims its names, in those objects that other columns need. */
+static void
+add_field(PulsarStep *root, TupleDesc desc, const PulsarField *field)
+{
+	Form_pg_attribute column = TupleDescAttr(desc, field->attnum - 1);
+	List *labels = field->pointer ? split_pointer(field->name) : list_make1(pstrdup(field->name));
+	PulsarStep *step = root;
+	ListCell *cell;
+
+	foreach(cell, labels)
+	{
+		PulsarStep *parent = step;
+		const char *label = lfirst(cell);
+
+		parent->claimed = lappend(parent->claimed, pulsar_to_utf8(label));
+		step = lnext(labels, cell) != NULL ? find_object(parent, label) : NULL;
+		if (step != NULL)
+			continue;
+		if (field->unused)
+			return;
+		step = new_step(label, column);
+		parent->steps = lappend(parent->steps, step);
+	}
+	if (field->unused)
+		return;
+
+	if (step == root)
+		*root = *new_step("", column);
+	step->type = pulsar_type(column->atttypid, column->atttypmod);
+	for (PulsarType *type = step->type; type != NULL; type = type->element)
+		type->unit = field->unit;
+}
+
+/* Builds the tree in the current context.  The empty pointer, the whole body, must be alone. */
+PulsarStep *
+pulsar_steps(TupleDesc desc, const PulsarField *fields, int nfields)
+{
+	PulsarStep *root = new_step("", NULL);
+
+	for (int i = 0; i < nfields; i++)
+		if (!fields[i].unused)
+			add_field(root, desc, &fields[i]);
+	for (int i = 0; i < nfields; i++)
+		if (fields[i].unused)
+			add_field(root, desc, &fields[i]);
+	return root;
+}
+
+/* Any number of columns can read a field, but only one can write it. */
+void
+pulsar_check_writable(const PulsarStep *step)
+{
+	for (int i = 0; i < list_length(step->steps); i++)
+	{
+		const PulsarStep *a = list_nth(step->steps, i);
+
+		for (int j = 0; j < i; j++)
+		{
+			const PulsarStep *b = list_nth(step->steps, j);
+
+			if (strcmp(a->name, b->name) == 0)
+				ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+						errmsg("columns \"%s\" and \"%s\" cannot both write field \"%s\"",
+							   b->column, a->column, a->label));
+		}
+		pulsar_check_writable(a);
+	}
+}
+
+/* Makes NULL every column at or below "step". */
+void
+pulsar_fill_absent(const PulsarStep *step, PulsarRow *row)
+{
+	ListCell *cell;
+
+	if (step->type != NULL)
+	{
+		row->values[step->index] = (Datum) 0;
+		row->nulls[step->index] = true;
+		if (OidIsValid(step->type->domain))
+		{
+			pulsar_blame(row, step);
+			pulsar_check_domain(step->type, (Datum) 0, true);
+			row->column = 0;
+		}
+	}
+	foreach(cell, step->steps)
+		pulsar_fill_absent(lfirst(cell), row);
+}
+
+static inline bool
+is_separator(char c)
+{
+	return c == '_' || c == '-' || c == ' ';
+}
+
+static inline unsigned char
+fold(char c)
+{
+	return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+/*
+ * Do two names differ only in the case of ASCII letters, and in separators?  One at the very start
+ * does count, because "_id" and "id" are commonly different fields.
+ */
+bool
+pulsar_names_alike(const char *a, int a_size, const char *b, int b_size)
+{
+	for (int i = 0, j = 0;; i++, j++)
+	{
+		while (i > 0 && i < a_size && is_separator(a[i]))
+			i++;
+		while (j > 0 && j < b_size && is_separator(b[j]))
+			j++;
+		if (i == a_size || j == b_size)
+			return i == a_size && j == b_size;
+		if (fold(a[i]) != fold(b[j]))
+			return false;
+	}
+}
+
+/* The same for names that are alike. */
+uint32
+pulsar_hash_alike(const char *name, int size)
+{
+	uint32 hash = 0;
+
+	for (int i = 0; i < size; i++)
+		if (!is_separator(name[i]))
+			hash = hash * 31 + fold(name[i]);
+	return hash;
+}
+
+bool
+pulsar_name_listed(const List *names, const char *name, int size)
+{
+	ListCell *cell;
+
+	foreach(cell, names)
+		if (strlen(lfirst(cell)) == size && memcmp(lfirst(cell), name, size) == 0)
+			return true;
+	return false;
+}
+
+/* The names are in UTF-8. */
+void
+pulsar_ambiguous(const char *wanted, const char *a, const char *b)
+{
+	if (strcmp(a, b) == 0)
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_JSON_OBJECT_KEY_VALUE),
+				errmsg("field \"%s\" appears more than once", pulsar_show_name(a)));
+	ereport(ERROR, errcode(ERRCODE_DUPLICATE_JSON_OBJECT_KEY_VALUE),
+			errmsg("fields \"%s\" and \"%s\" both match \"%s\"", pulsar_show_name(a),
+				   pulsar_show_name(b), pulsar_show_name(wanted)));
+}

@@ -1,0 +1,132 @@
+/*
+ * row_encode.c
+ *	  Writes a row as a body, by handing each of its parts to a codec.
+ *
+ * JSON that must follow a schema is written as Avro first.  That checks it, and gives it the
+ * schema's names and defaults.
+ */
+#include "postgres.h"
+
+#include "format/json_encode.h"
+#include "format/schema.h"
+
+struct PulsarRowEncoder
+{
+	const PulsarSchema *schema;
+	const PulsarPart *key; /* either can be NULL if no column writes it */
+	const PulsarPart *value;
+	const PulsarStep *at; /* being written */
+	StringInfoData avro;
+};
+
+PulsarRowEncoder *
+pulsar_schema_encoder(const PulsarSchema *schema, TupleDesc desc, const PulsarField *fields,
+					  int nfields)
+{
+	PulsarRowEncoder *encoder = palloc0(sizeof(PulsarRowEncoder));
+	List *parts = pulsar_parts(schema, NULL, desc, fields, nfields, true);
+	ListCell *cell;
+
+	encoder->schema = schema;
+	initStringInfo(&encoder->avro);
+	foreach(cell, parts)
+	{
+		const PulsarPart *part = lfirst(cell);
+		const PulsarPart **half = part->is_key ? &encoder->key : &encoder->value;
+
+		if (*half != NULL)
+			ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+					errmsg("column \"%s\" writes the whole %s, so no other can write to it",
+						   (*half)->root->column,
+						   part->is_key ? PULSAR_KEY_NAME : PULSAR_VALUE_NAME));
+		*half = part;
+		pulsar_check_writable(part->root);
+		if (part->types.written != NULL)
+			pulsar_avro_prepare(part->types.written, part->root);
+	}
+	return encoder;
+}
+
+PulsarRowEncoder *
+pulsar_row_encoder(TupleDesc desc, const PulsarField *fields, int nfields)
+{
+	return pulsar_schema_encoder(NULL, desc, fields, nfields);
+}
+
+static void
+name_column(void *arg)
+{
+	const PulsarRowEncoder *encoder = arg;
+
+	if (encoder->at != NULL && encoder->at->column != NULL)
+		errcontext("encoding column \"%s\"", encoder->at->column);
+}
+
+static bool
+write_part(PulsarRowEncoder *encoder, const PulsarPart *part, const Datum *values,
+		   const bool *nulls, StringInfo out)
+{
+	ErrorContextCallback callback = {error_context_stack, name_column, encoder};
+	const PulsarAvroNode *node;
+	PulsarAvroScan scan;
+
+	if (part == NULL || (part->root->type != NULL && nulls[part->root->index]))
+		return false;
+
+	encoder->at = NULL;
+	error_context_stack = &callback;
+	node = part->types.written;
+	if (node == NULL)
+		pulsar_json_write_step(out, part->root, values, nulls, &encoder->at);
+	else if (part->schema->type == PULSAR_SCHEMA_AVRO)
+		pulsar_avro_write_step(out, node, part->root, values, nulls, &encoder->at);
+	else
+	{
+		resetStringInfo(&encoder->avro);
+		pulsar_avro_write_step(&encoder->avro, node, part->root, values, nulls, &encoder->at);
+		encoder->at = part->root;
+		pulsar_avro_begin(&scan, encoder->avro.data, encoder->avro.len);
+		if (part->schema->type == PULSAR_SCHEMA_JSON)
+			pulsar_avro_to_json(&scan, node, out);
+		else
+			pulsar_primitive_from_avro(part->schema, &scan, out);
+	}
+	error_context_stack = callback.previous;
+	return true;
+}
+
+/* Half of an inline KeyValue, after its size. */
+static void
+write_half(PulsarRowEncoder *encoder, const PulsarPart *part, const Datum *values,
+		   const bool *nulls, StringInfo out)
+{
+	int start = out->len;
+	uint32 size = pg_hton32((uint32) PULSAR_NULL_SIZE);
+
+	appendBinaryStringInfo(out, (const char *) &size, sizeof(size));
+	if (write_part(encoder, part, values, nulls, out))
+	{
+		size = pg_hton32(out->len - start - sizeof(size));
+		memcpy(out->data + start, &size, sizeof(size));
+	}
+}
+
+bool
+pulsar_encode_row(PulsarRowEncoder *encoder, const Datum *values, const bool *nulls, StringInfo out)
+{
+	const PulsarSchema *schema = encoder->schema;
+
+	if (schema == NULL || schema->key == NULL || schema->separated)
+		return write_part(encoder, encoder->value, values, nulls, out);
+	write_half(encoder, encoder->key, values, nulls, out);
+	write_half(encoder, encoder->value, values, nulls, out);
+	return true;
+}
+
+bool
+pulsar_encode_row_key(PulsarRowEncoder *encoder, const Datum *values, const bool *nulls,
+					  StringInfo out)
+{
+	return pulsar_schema_has_key(encoder->schema) &&
+		   write_part(encoder, encoder->key, values, nulls, out);
+}

@@ -1,0 +1,192 @@
+/*
+ * schema.c
+ *	  Parses Pulsar's schemas, and makes new ones for a table's columns.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+
+#include "format/schema.h"
+
+/* Every generated schema has this name, since a change of name would not be compatible. */
+#define EMPTY_RECORD "{\"type\":\"record\",\"name\":\"Row\",\"fields\":[]}"
+
+#define CHARSET_PROPERTY "__charset"
+
+typedef struct Properties
+{
+	const PulsarSchemaProperty *items;
+	int count;
+} Properties;
+
+static const char *
+property(Properties properties, const char *name, const char *absent)
+{
+	for (int i = 0; i < properties.count; i++)
+		if (strcmp(properties.items[i].name, name) == 0)
+			return properties.items[i].value;
+	return absent;
+}
+
+/* Takes a size and that many bytes, as a KeyValue has two of.  Returns NULL for null. */
+const char *
+pulsar_take_half(const char **pos, const char *end, int *size)
+{
+	uint32 word;
+	const char *bytes;
+
+	if (end - *pos >= (ptrdiff_t) sizeof(word))
+	{
+		memcpy(&word, *pos, sizeof(word));
+		*size = (int32) pg_ntoh32(word);
+		bytes = *pos + sizeof(word);
+		if (*size >= PULSAR_NULL_SIZE && *size <= end - bytes)
+		{
+			*pos = bytes + Max(*size, 0);
+			return *size == PULSAR_NULL_SIZE ? NULL : bytes;
+		}
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
+			errmsg("invalid KeyValue: a part is cut short"));
+}
+
+static int
+charset_named(const char *name)
+{
+	int charset;
+
+	if (name == NULL || pg_strcasecmp(name, "US-ASCII") == 0)
+		return PG_UTF8;
+	charset = strlen(name) < NAMEDATALEN ? pg_char_to_encoding(name) : -1;
+	return charset == PG_SQL_ASCII || charset == PG_MULE_INTERNAL ? -1 : charset;
+}
+
+static PulsarSchema *
+make_schema(int type, const char *definition, int size, const char *charset)
+{
+	PulsarSchema *schema = palloc0(sizeof(PulsarSchema));
+
+	/* Java's own name for no schema, BYTES, is -1. */
+	schema->type = type == -1 ? PULSAR_SCHEMA_NONE : (PulsarSchemaType) type;
+	schema->size = Max(size, 0);
+	schema->definition = size > 0 ? memcpy(palloc(size), definition, size) : "";
+	schema->charset = type == PULSAR_SCHEMA_STRING ? charset_named(charset) : PG_UTF8;
+	if (type == PULSAR_SCHEMA_AVRO || type == PULSAR_SCHEMA_JSON)
+		schema->node =
+			pulsar_avro_parse(schema->definition, schema->size, type == PULSAR_SCHEMA_JSON);
+	else
+		schema->node = pulsar_primitive_node(schema->type);
+	return schema;
+}
+
+/* Any type that we cannot read comes out as Protobuf, or as a KeyValue without halves. */
+static PulsarSchemaType
+type_named(const char *name)
+{
+	for (PulsarSchemaType type = 0; type <= PULSAR_SCHEMA_PROTOBUF_NATIVE; type++)
+		if (pulsar_primitive_name(type) != NULL && strcmp(name, pulsar_primitive_name(type)) == 0)
+			return type;
+	if (strcmp(name, "NONE") == 0)
+		return PULSAR_SCHEMA_NONE;
+	if (strcmp(name, "AVRO") == 0)
+		return PULSAR_SCHEMA_AVRO;
+	if (strcmp(name, "JSON") == 0)
+		return PULSAR_SCHEMA_JSON;
+	return strncmp(name, "PROTOBUF", strlen("PROTOBUF")) == 0 ? PULSAR_SCHEMA_PROTOBUF
+															  : PULSAR_SCHEMA_KEY_VALUE;
+}
+
+static PulsarSchema *
+take_half_schema(const char **pos, const char *end, Properties properties, const char *half)
+{
+	const char *type = property(properties, psprintf("%s.schema.type", half), "BYTES");
+	const char *own = property(properties, psprintf("%s.schema.properties", half), "");
+	const char *charset = NULL;
+	int size;
+	const char *definition = pulsar_take_half(pos, end, &size);
+	PulsarJsonToken object;
+	PulsarJsonToken value;
+
+	if (own[0] != '\0')
+	{
+		pulsar_json_document(own, (int) strlen(own), &object);
+		if (pulsar_json_lookup(&object, CHARSET_PROPERTY, &value) &&
+			value.kind == PULSAR_JSON_STRING)
+			charset = pulsar_json_cstring(&value);
+	}
+	return make_schema(type_named(type), definition, definition != NULL ? size : 0, charset);
+}
+
+PulsarSchema *
+pulsar_schema(int type, const char *definition, int size, const PulsarSchemaProperty *properties,
+			  int nproperties)
+{
+	Properties all = {properties, nproperties};
+	PulsarSchema *schema =
+		make_schema(type, definition, size, property(all, CHARSET_PROPERTY, NULL));
+
+	if (type == PULSAR_SCHEMA_KEY_VALUE)
+	{
+		const char *pos = schema->definition;
+		const char *end = pos + schema->size;
+
+		schema->key = take_half_schema(&pos, end, all, PULSAR_KEY_NAME);
+		schema->value = take_half_schema(&pos, end, all, PULSAR_VALUE_NAME);
+		schema->separated = strcmp(property(all, "kv.encoding.type", ""), "SEPARATED") == 0;
+	}
+	return schema;
+}
+
+bool
+pulsar_schema_supported(const PulsarSchema *schema)
+{
+	if (schema == NULL || schema->type == PULSAR_SCHEMA_JSON)
+		return true;
+	if (schema->key != NULL)
+		return pulsar_schema_supported(schema->key) && pulsar_schema_supported(schema->value);
+	return schema->node != NULL && schema->charset >= 0;
+}
+
+void
+pulsar_require_supported(const PulsarSchema *schema)
+{
+	if (pulsar_schema_supported(schema))
+		return;
+	if (schema->key != NULL)
+		schema = pulsar_schema_supported(schema->key) ? schema->value : schema->key;
+
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			schema->type == PULSAR_SCHEMA_PROTOBUF || schema->type == PULSAR_SCHEMA_PROTOBUF_NATIVE
+				? errmsg("a message with a Protobuf schema can be used only as bytes")
+			: schema->type == PULSAR_SCHEMA_STRING
+				? errmsg("a string in an unknown character set can be used only as bytes")
+				: errmsg("a message with a schema of type %d can be used only as bytes",
+						 (int) schema->type),
+			errhint("Use the format \"bytes\", or a column _payload of type bytea."));
+}
+
+bool
+pulsar_schema_has_key(const PulsarSchema *schema)
+{
+	return schema != NULL && schema->separated;
+}
+
+char *
+pulsar_schema_for_columns(const PulsarSchema *current, TupleDesc desc, const PulsarField *fields,
+						  int nfields)
+{
+	PulsarStep *root = pulsar_steps(desc, fields, nfields);
+	char *definition;
+
+	pulsar_require_supported(current);
+	pulsar_check_writable(root);
+	if (current == NULL || current->type == PULSAR_SCHEMA_NONE)
+	{
+		current = make_schema(PULSAR_SCHEMA_AVRO, EMPTY_RECORD, strlen(EMPTY_RECORD), NULL);
+		definition = pulsar_avro_extend(current->definition, current->size, current->node, root);
+		return definition != NULL ? definition : pstrdup(EMPTY_RECORD);
+	}
+	if (current->node == NULL)
+		return NULL;
+	return pulsar_avro_extend(current->definition, current->size, current->node, root);
+}
