@@ -41,11 +41,12 @@ SERVER_STAMP = build/server$(subst /,-,$(includedir_server)).stamp
 $(SERVER_STAMP):
 	@$(MKDIR_P) build && rm -f build/server*.stamp && touch $@
 
-include test/unit/unit.mk
+include test/unit/unit.mk test/formats/probe.mk test/fuzz/fuzz.mk
+TEST_OBJS = $(UNIT_OBJS) $(PROBE_OBJS) $(FUZZ_OBJS)
 
-$(OBJS) $(UNIT_OBJS): override CFLAGS += -MMD -MP
-$(OBJS) $(UNIT_OBJS): $(SERVER_STAMP) | $(PROTO).h
--include $(wildcard $(OBJS:.o=.d) $(UNIT_OBJS:.o=.d))
+$(OBJS) $(TEST_OBJS): override CFLAGS += -MMD -MP
+$(OBJS) $(TEST_OBJS): $(SERVER_STAMP) | $(PROTO).h
+-include $(wildcard $(OBJS:.o=.d) $(TEST_OBJS:.o=.d))
 
 # Tells the scripts a variable's value.
 print-%:
@@ -53,8 +54,8 @@ print-%:
 endif
 
 # These install the packages that they need, and use a private server.  See docs/testing.md.
-.PHONY: demo demo-broker test lint bench
-demo test lint bench:
+.PHONY: demo demo-broker test lint bench fuzz
+demo test lint bench fuzz:
 	@scripts/$@ $(ARGS)
 demo-broker:
 	@scripts/demo --broker

@@ -109,6 +109,20 @@ class Cluster:
         """Runs one of the installation's client programs, and returns its output."""
         return run(self.bindir / program, *arguments)
 
+    def single_user(self, *environment: str) -> list[str]:
+        """The command that runs SQL from its input, in place of start(). Takes NAME=VALUE."""
+        *owner, program = self._as_owner("postgres")
+        return [
+            *owner,
+            "env",
+            *environment,
+            program,
+            "--single",
+            "-D",
+            str(self.directory),
+            "postgres",
+        ]
+
     def _halt(self, how: signal.Signals) -> None:
         if self._postmaster:
             self._postmaster.send_signal(how)

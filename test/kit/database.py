@@ -20,9 +20,17 @@ class Database(Session):
         cluster.adopt(self)
 
     @classmethod
-    def create(cls, cluster: Cluster, extension: bool = True, template: str = "template0") -> Self:
+    def create(
+        cls,
+        cluster: Cluster,
+        extension: bool = True,
+        template: str = "template0",
+        encoding: str = "UTF8",
+    ) -> Self:
         database = cls(cluster, f"db_{uuid.uuid4().hex[:8]}")
-        cluster.admin.sql(f"CREATE DATABASE {database.name} TEMPLATE {template}")
+        cluster.admin.sql(
+            f"CREATE DATABASE {database.name} TEMPLATE {template} ENCODING {encoding}"
+        )
         if extension:
             database.sql("CREATE EXTENSION pulsar")
         return database

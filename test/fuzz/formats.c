@@ -1,0 +1,123 @@
+/*
+ * formats.c
+ *	  Fuzz targets for the Avro and JSON readers.
+ *
+ * An input is a byte that picks a column of the type fuzz_row, a byte that picks its field and
+ * unit, and then the writer's schema, the latest schema and the body, with NULs between.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+#include "utils/typcache.h"
+
+#include "format/schema.h"
+#include "fuzz.h"
+
+typedef struct Trial
+{
+	TupleDesc desc;
+	PulsarField field;
+	PulsarSchema *schema;
+	PulsarSchema *latest;
+	PulsarBody body;
+	PulsarRowDecoder *decoder;
+	Datum jsonb;
+} Trial;
+
+static PulsarSchema *
+take_schema(PulsarSchemaType type, PulsarBody *rest)
+{
+	const char *definition = rest->data;
+	int size = (int) strnlen(definition, rest->size);
+	int taken = Min(size + 1, rest->size);
+
+	rest->data += taken;
+	rest->size -= taken;
+	return size > 0 ? pulsar_schema(type, definition, size, NULL, 0) : NULL;
+}
+
+static void
+decode_row(void *arg)
+{
+	Trial *trial = arg;
+
+	pulsar_decode_row(trial->decoder, &trial->body, palloc(trial->desc->natts * sizeof(Datum)),
+					  palloc(trial->desc->natts));
+}
+
+static void
+parse_by_server(void *arg)
+{
+	Trial *trial = arg;
+
+	(void) pg_verify_mbstr(PG_UTF8, trial->body.data, trial->body.size, false);
+	trial->jsonb = DirectFunctionCall1(
+		jsonb_in, CStringGetDatum(pnstrdup(trial->body.data, trial->body.size)));
+}
+
+/* Reads the column twice, because a plan must survive an error.  Returns false if too short. */
+static bool
+read_column(Trial *trial, PulsarSchemaType type, const char *data, int size)
+{
+	static const char *const names[] = {"a", "a_b", "/a/b", "/a/0"};
+	const char *name;
+
+	if (size < 2)
+		return false;
+	name = names[(unsigned char) data[1] % lengthof(names)];
+	*trial = (Trial){.body = {data + 2, size - 2}};
+	trial->desc = lookup_type_cache(TypenameGetTypid("fuzz_row"), TYPECACHE_TUPDESC)->tupDesc;
+	trial->field = (PulsarField){
+		(AttrNumber) ((unsigned char) data[0] % trial->desc->natts + 1), name, name[0] == '/',
+		(PulsarUnit) ((unsigned char) data[1] / lengthof(names) % (PULSAR_UNIT_NS + 1))};
+	trial->schema = take_schema(type, &trial->body);
+	trial->latest = take_schema(type, &trial->body);
+
+	/* A table that cannot go with the schema is no fault of a body's. */
+	if (trial->field.pointer && pulsar_schema_is_lone(trial->schema))
+		return true;
+	trial->decoder =
+		pulsar_row_decoder(trial->schema, trial->latest, trial->desc, &trial->field, 1);
+	(void) fuzz_try(decode_row, trial);
+	(void) fuzz_try(decode_row, trial);
+	return true;
+}
+
+/* Also feeds the body's JSON to the writer that jsonb columns and defaults go through. */
+void
+fuzz_avro(const char *data, int size)
+{
+	Trial trial;
+	StringInfoData avro;
+	char *json;
+
+	if (!read_column(&trial, PULSAR_SCHEMA_AVRO, data, size) || trial.schema == NULL ||
+		!pulsar_body_to_jsonb(trial.schema, &trial.body, &trial.jsonb))
+		return;
+	(void) pulsar_schema_columns(trial.schema);
+	json = DatumGetCString(DirectFunctionCall1(jsonb_out, trial.jsonb));
+	initStringInfo(&avro);
+	pulsar_avro_from_json(&avro, (trial.latest != NULL ? trial.latest : trial.schema)->node, json,
+						  (int) strlen(json));
+}
+
+/* Also compares our parser with the server's. */
+void
+fuzz_json(const char *data, int size)
+{
+	Trial trial;
+	Datum ours;
+	bool valid;
+
+	if (!read_column(&trial, PULSAR_SCHEMA_JSON, data, size))
+		return;
+	valid = pulsar_decode_jsonb(trial.body.data, trial.body.size, &ours);
+
+	/* We skip a byte order mark; and we may refuse more, having limits of our own. */
+	if (valid && !IS_HIGHBIT_SET(trial.body.data[0]) &&
+		(!fuzz_try(parse_by_server, &trial) ||
+		 !DatumGetBool(DirectFunctionCall2(jsonb_eq, ours, trial.jsonb))))
+		elog(ERROR, "jsonb_in disagrees");
+}

@@ -1,0 +1,19 @@
+/*
+ * fuzz.h
+ *	  The fuzz targets.  To add one, list it here and in driver.c, and give it seeds in run.py.
+ *
+ * A target runs in a subtransaction, with a memory context of its own.  It may raise an error of
+ * class 22 or 23; any other is a finding.
+ */
+#ifndef PULSAR_FUZZ_H
+#define PULSAR_FUZZ_H
+
+typedef void (*FuzzTarget)(const char *data, int size);
+
+extern void fuzz_avro(const char *data, int size);
+extern void fuzz_json(const char *data, int size);
+
+/* Calls a part of a target that may fail in the same way, and says whether it succeeded. */
+extern bool fuzz_try(void (*function)(void *), void *arg);
+
+#endif
