@@ -228,7 +228,7 @@ catch_up_with_outbox(Drawing *drawing)
 typedef struct Obstacles
 {
 	bool unseen;
-	bool isolating;
+	bool sated;
 	bool lagging; /* a feeder has yet to catch up */
 	bool lost;	  /* and may never */
 	int busy;	  /* subscriptions that another consumer holds */
@@ -247,7 +247,7 @@ examine(const Drawing *drawing, Tap *tap, bool overdue, Obstacles *obstacles)
 	TimestampTz due;
 
 	obstacles->unseen |= tap->take.unseen;
-	obstacles->isolating |= tap->take.isolating;
+	obstacles->sated |= tap->take.sated;
 	if (tap->take.next_due != 0 && pulsar_from_unix_ms(tap->take.next_due, &due))
 		obstacles->next_due = Min(obstacles->next_due, due);
 
@@ -281,7 +281,7 @@ await_more(Drawing *drawing)
 	if (obstacles.unseen && !drawing->any && IsolationUsesXactSnapshot())
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("could not serialize access due to concurrent consumption"));
-	if (obstacles.unseen || obstacles.isolating || obstacles.lost)
+	if (obstacles.unseen || obstacles.sated || obstacles.lost)
 		return false;
 
 	if (obstacles.lagging)

@@ -11,6 +11,9 @@
 /* Reading on past this many entries costs less than a new reader. */
 #define MAX_SKIP 8
 
+/* Once one entry has followed another, more are likely to. */
+#define READ_AHEAD (256 * 1024)
+
 PulsarLog *
 pulsar_fetcher_log(PulsarFetcher *fetcher)
 {
@@ -46,6 +49,7 @@ static PulsarEntry *
 read_from_log(PulsarFetcher *fetcher, const char *topic, const PulsarPortion *portion)
 {
 	PulsarPosition wanted = pulsar_entry_start(portion->entry.ledger, portion->entry.id);
+	int room = READ_AHEAD;
 	PulsarEntry *entry;
 
 	if (fetcher->topic == NULL || strcmp(fetcher->topic->name, topic) != 0)
@@ -59,13 +63,14 @@ read_from_log(PulsarFetcher *fetcher, const char *topic, const PulsarPortion *po
 	{
 		close_reader(fetcher);
 		fetcher->reader = pulsar_log_reader(fetcher->topic, portion->partition,
-											(PulsarReading){.start = portion->entry.origin});
+											(PulsarReading){.start = portion->entry.origin, .begun_only = true});
+		room = 1;
 		fetcher->partition = portion->partition;
 	}
 
 	do
 	{
-		if ((entry = pulsar_log_read(fetcher->topic, fetcher->reader, 1)) == NULL)
+		if ((entry = pulsar_log_read(fetcher->topic, fetcher->reader, room)) == NULL)
 			break;
 		fetcher->next = pulsar_entry_end(entry->ledger, entry->id);
 		if (entry->ledger == wanted.ledger && entry->id == wanted.entry)

@@ -169,6 +169,9 @@ subscription_row(PulsarSubscription *subscription)
 	if (subscription->throttled)
 		set_text(&row, OUT_WARNING,
 				 "the broker sends no more until some messages are acknowledged");
+	if (subscription->crowded)
+		set_text(&row, OUT_WARNING,
+				 "too many older messages are delayed or held, so newer ones must wait for them");
 	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 	{
 		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);

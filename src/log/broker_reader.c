@@ -8,7 +8,7 @@
  * comes, we ask for the floor; and if it has moved, start again from where we were.
  *
  * The last chunk of a message may lie after our start and the first before it.  Nothing says where,
- *so we then read again from the beginning.
+ * so we then read again from the beginning.
  */
 #include "postgres.h"
 
@@ -161,7 +161,7 @@ join(Reader *reader, PulsarEntry *chunk)
 	bool headless;
 	PulsarEntry *whole = pulsar_chunks_join(&reader->chunks, chunk, &headless);
 
-	if (headless && !reader->from_beginning)
+	if (headless && !reader->from_beginning && !reader->reading.begun_only)
 	{
 		reader->from_beginning = true;
 		reader->reading.start = start;

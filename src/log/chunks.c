@@ -12,6 +12,9 @@
 /* What a reader may hold of unfinished messages. */
 #define MAX_JOINING ((int64) 2 * PULSAR_MAX_UNCOMPRESSED_SIZE)
 
+/* A message is abandoned once its producer begins another that is this much later. */
+#define SUPERSEDED_MS ((int64) 10 * 60 * 1000)
+
 /* It lives in a context of its own. */
 typedef struct Message
 {
@@ -19,7 +22,8 @@ typedef struct Message
 	PulsarBytes uuid;
 	PulsarBytes producer;
 	PulsarPosition origin;
-	int64 publish_time;
+	int64 publish_time; /* of its latest chunk */
+	bool abandoned;
 
 	/* A reader's.  */
 	StringInfoData joined;
@@ -29,7 +33,6 @@ typedef struct Message
 	/* A subscriber's. */
 	PulsarRanges *entries;
 	bool finished;
-	bool abandoned;
 	PulsarPosition last;
 } Message;
 
@@ -60,6 +63,7 @@ begin(PulsarChunks *chunks, const Pulsar__Metadata *metadata, const PulsarEntry 
 						 .uuid = copy_bytes(metadata->chunk_uuid),
 						 .producer = copy_bytes(metadata->producer_name),
 						 .origin = metadata->chunk_id == 0 ? chunk->origin : PULSAR_FIRST_POSITION,
+						 .publish_time = chunk->info.publish_time,
 						 .entries = pulsar_ranges_create()};
 	MemoryContextSwitchTo(chunks->context);
 	chunks->messages = lappend(chunks->messages, message);
@@ -67,7 +71,7 @@ begin(PulsarChunks *chunks, const Pulsar__Metadata *metadata, const PulsarEntry 
 	return message;
 }
 
-/* A producer sends one message at a time, so by beginning another it abandons the one before. */
+/* Threads that share a Java producer interleave their messages, so one need not end another. */
 static Message *
 find(PulsarChunks *chunks, const Pulsar__Metadata *metadata)
 {
@@ -84,8 +88,14 @@ find(PulsarChunks *chunks, const Pulsar__Metadata *metadata)
 			continue;
 		if (pulsar_same_bytes(message->uuid, pulsar_protobuf_bytes(true, metadata->chunk_uuid)))
 			found = message;
-		else if (metadata->chunk_id == 0)
+		else if (metadata->chunk_id == 0 &&
+				 (int64) metadata->publish_time > message->publish_time + SUPERSEDED_MS)
 			message->abandoned = true;
+	}
+	if (found)
+	{
+		found->publish_time = (int64) metadata->publish_time;
+		found->abandoned = false;
 	}
 	return found;
 }
@@ -201,7 +211,6 @@ pulsar_chunks_note(PulsarChunks *chunks, PulsarEntry *chunk)
 	(void) pulsar_entry_peek(&reader, chunk->data);
 	if ((message = find(chunks, reader.metadata)) == NULL)
 		message = begin(chunks, reader.metadata, chunk);
-	message->publish_time = chunk->info.publish_time;
 	message->finished = reader.metadata->chunk_id == reader.metadata->chunk_count - 1;
 	if (!message->finished)
 	{

@@ -2,7 +2,7 @@
  * chunks.h
  *	  Messages that a producer has split over several entries.  For log/ only.
  *
- * The chunks of different producers interleave.  A message has the id of its last chunk.
+ * The chunks of different messages interleave.  A message has the id of its last chunk.
  */
 #ifndef PULSAR_CHUNKS_H
 #define PULSAR_CHUNKS_H

@@ -16,7 +16,8 @@
 /* How much one take copies, and how far it looks past blocked keys, while it holds the lock. */
 #define TAKE_BYTES (256 * 1024)
 #define TAKE_ENTRIES 1000
-#define LOOK_AHEAD 20000
+#define LOOK_AHEAD 20000 /* steps */
+#define KEYS_PER_STEP 16
 
 typedef struct Taking
 {
@@ -65,8 +66,9 @@ admissible(Taking *taking, const PulsarRun *run)
 	if (choice->type != PULSAR_SHARED && taking->result.portions == NIL &&
 		!sees(taking->partition->committer))
 		choice->unseen = choice->halted = true;
-	else if (pulsar_partition_crowded(taking->subscription, taking->partition, run))
-		choice->halted = true;
+	else
+		choice->halted = taking->subscription->crowded =
+			pulsar_partition_crowded(taking->subscription, taking->partition, run);
 	return !choice->halted;
 }
 
@@ -131,7 +133,12 @@ take_from_entry(Taking *taking, PulsarSlot *slot)
 		wanted = choice->wanted;
 	}
 	if (slot->keyed && portion == NULL && index == offer.end)
+	{
+		/* The first look at an entry is paid for once, so only later ones need a bound. */
+		if (slot->passed)
+			choice->steps += (offer.end - offer.first) / KEYS_PER_STEP;
 		slot->sole_key = sole_key_of(pulsar_partition_book(partition), &offer);
+	}
 	return index == offer.end;
 }
 
@@ -194,7 +201,7 @@ take_locked(Taking *taking, uint64 request, int64 now)
 	if (result->portions != NIL && choice->taker.ticket == 0)
 		subscription->consumer = choice->taker.process + 1;
 	result->unseen = choice->unseen;
-	result->isolating = choice->isolating;
+	result->sated = choice->isolating;
 }
 
 PulsarTake
@@ -204,24 +211,27 @@ pulsar_take_messages(PulsarSource *source, PulsarDemand *demand)
 	Taking taking = {.subscription = subscription};
 	PulsarChoice *choice = &taking.choice;
 	bool receiving = demand->lease_ms != 0;
-	TimestampTz now;
+	TimestampTz now = GetCurrentTimestamp();
 
 	choice->taker = pulsar_lease_taker();
 	choice->wanted = demand->wanted;
 	choice->load = receiving ? demand->load : pulsar_lease_load(subscription);
 	choice->sees = sees;
-	if (choice->load.company != 0 && choice->load.messages >= choice->load.company)
-		return (PulsarTake){.isolating = true};
+
+	/* A call that went on past its first lease could be given the same message again. */
+	if ((choice->load.company != 0 && choice->load.messages >= choice->load.company) ||
+		(demand->until != 0 && demand->until <= pulsar_to_unix_ms(now)))
+		return (PulsarTake){.sated = true};
 
 	pulsar_lease_lock(subscription);
-	now = subscription->used_at = GetCurrentTimestamp();
-	choice->taker.since = pulsar_to_unix_ms(now);
+	subscription->used_at = GetCurrentTimestamp();
+	choice->taker.since = pulsar_to_unix_ms(subscription->used_at);
 	if (receiving)
 	{
 		if (source->ticket == 0)
 			source->ticket = ++subscription->tickets;
 		choice->taker.ticket = source->ticket;
-		choice->taker.until = pulsar_to_unix_ms(now) + demand->lease_ms;
+		choice->taker.until = choice->taker.since + demand->lease_ms;
 	}
 	if (pulsar_subscription_current(subscription))
 		take_locked(&taking, source->request, pulsar_to_unix_ms(now));
@@ -229,6 +239,8 @@ pulsar_take_messages(PulsarSource *source, PulsarDemand *demand)
 
 	demand->wanted = choice->wanted;
 	demand->load = choice->load;
+	if (demand->until == 0 && taking.result.portions != NIL)
+		demand->until = choice->taker.until;
 	if (taking.wake_feeder)
 		pulsar_wake_worker();
 	return taking.result;

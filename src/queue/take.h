@@ -12,7 +12,10 @@ typedef struct PulsarDemand
 {
 	int64 wanted;	 /* messages */
 	int64 lease_ms;	 /* 0 to lease to the transaction */
-	PulsarLoad load; /* what the call has received; zero at first */
+
+	/* What the call has received, and when the first of its leases ends; zero at first. */
+	PulsarLoad load;
+	int64 until;
 } PulsarDemand;
 
 /* Its dealings with one subscription. */
@@ -48,7 +51,7 @@ typedef struct PulsarTake
 	bool settled;	/* there is nothing free, as of the request */
 	bool busy;		/* another holds the subscription */
 	bool unseen;	/* there are messages behind a commit that the active snapshot cannot see */
-	bool isolating; /* the taker may hold no more, since a message has failed before */
+	bool sated; /* the taker may have no more: a message has failed before, or a lease is over */
 	int64 next_due; /* Unix ms at which that may change by itself; or 0 */
 } PulsarTake;
 

@@ -130,6 +130,7 @@ read_from_log(PulsarBurial *burial, PulsarPass *pass, Doomed *doomed)
 		if (order >= 0)
 			return true;
 		pfree(burial->entry);
+		burial->entry = NULL;
 	}
 	if (burial->reader->entries_read != entries_read)
 		pulsar_again_in(pass, 0);
@@ -209,6 +210,20 @@ store(const PulsarBurial *burial, const Doomed *doomed)
 			errdetail("It is kept in pulsar.dead_letters."));
 }
 
+/* Its row is gone if it had been consumed by the time that the feed loaded it. */
+static void
+store_replay(const PulsarBurial *burial, Doomed *doomed)
+{
+	PulsarEntry *entry =
+		pulsar_replay_read(pulsar_subscription_name(burial->subscription), doomed->id);
+
+	if (entry == NULL)
+		return;
+	doomed->entry = *entry;
+	store(burial, doomed);
+	pfree(entry);
+}
+
 /* Nobody else changes a doomed run, and ending one needs no room. */
 static void
 mark_buried(PulsarSubscription *subscription, Doomed *doomed)
@@ -236,16 +251,11 @@ pulsar_burial_run(PulsarBurial *burial, PulsarPass *pass)
 	while (count < BURIALS_PER_PASS && find_doomed(subscription, &doomed, &cleared))
 	{
 		if (doomed.run.replayed)
-		{
-			pulsar_burial_stop(burial);
-			if ((burial->entry =
-					 pulsar_replay_read(pulsar_subscription_name(subscription), doomed.id)) != NULL)
-				doomed.entry = *burial->entry;
-		}
-		else if (doomed.entry.data.data == NULL && !read_from_log(burial, pass, &doomed))
+			store_replay(burial, &doomed);
+		else if (doomed.entry.data.data || read_from_log(burial, pass, &doomed))
+			store(burial, &doomed);
+		else
 			break;
-
-		store(burial, &doomed);
 		pulsar_work_commit();
 		mark_buried(subscription, &doomed);
 		pulsar_burial_stop(burial);

@@ -105,20 +105,20 @@ pulsar_feed_load_replays(PulsarFeed *feed)
 	PulsarEntry *entries = palloc(list_length(ids) * sizeof(PulsarEntry));
 	PulsarKey *keys = palloc0(list_length(ids) * sizeof(PulsarKey));
 	bool keyed = feed->subscription->terms.type == PULSAR_KEY_SHARED;
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "pulsar replay", ALLOCSET_SMALL_SIZES);
 	PulsarPartition *partition;
 
 	for (int i = 0; i < list_length(ids); i++)
 	{
 		const PulsarMessageId *id = list_nth(ids, i);
-		PulsarEntry *entry = pulsar_replay_read(name, *id);
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		const PulsarEntry *entry = pulsar_replay_read(name, *id);
 
-		entries[i].info.messages = 0;
-		if (entry == NULL)
-			continue;
-		entries[i] = *entry;
-		if (keyed)
+		entries[i] = entry ? *entry : (PulsarEntry){0};
+		if (entry && keyed)
 			keys[i] = pulsar_entry_keys(entry)[id->position.index];
-		pfree(entry);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
 	}
 
 	partition = pulsar_feed_lock(feed, LW_EXCLUSIVE);
