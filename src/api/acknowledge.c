@@ -45,8 +45,10 @@ pulsar_ack(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* So that the caller's next statement sees the dead letter.  If the worker cannot store it yet, it
- * will later. */
+/*
+ * So that the caller's next statement sees the dead letter.  If the worker cannot store it yet, it
+ * will later.
+ */
 static void
 await_burial(const Bearer *bearer)
 {

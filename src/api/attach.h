@@ -23,8 +23,10 @@ extern PulsarAttendance pulsar_attend(const PulsarTarget *target);
 /* Asks the feeder to attach, and to catch up with the log. */
 extern void pulsar_request_sync(PulsarAttendance *attendance);
 
-/* Whether to stop waiting for the feeder: if so, "reason" is set or cleared.  With "hasty", any
- * failure is enough. */
+/*
+ * Whether to stop waiting for the feeder: if so, "reason" is set or cleared.  With "hasty", any
+ * failure is enough.
+ */
 extern bool pulsar_feeder_lost(const PulsarAttendance *attendance, bool hasty, PulsarError *reason);
 
 /* Sleeps until "changed" is signalled, "deadline" passes, or a pulse is due. */

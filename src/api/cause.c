@@ -3,8 +3,8 @@
  *	  Why a transaction that holds messages rolls back.
  *
  * An abort callback is not told, and PL/pgSQL has flushed the error by the time that it rolls back
- *an exception block.  So we note errors as they are raised: through the log hook for those that
- *reach the top, and through an error context callback for those that do not.
+ * an exception block.  So we note errors as they are raised: through the log hook for those that
+ * reach the top, and through an error context callback for those that do not.
  */
 #include "postgres.h"
 

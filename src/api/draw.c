@@ -3,8 +3,8 @@
  *	  Leasing messages from a selection's subscription.
  *
  * A call takes what the windows have.  If that is not enough it has the feeders catch up with the
- *log, waits for the outbox rows of its topics to ship, and if any did, has the feeders catch up
- *again. Only then does it come back short, or begin to wait.
+ * log, waits for the outbox rows of its topics to ship, and if any did, has the feeders catch up
+ * again.  Only then does it come back short, or begin to wait.
  */
 #include "postgres.h"
 
@@ -161,7 +161,8 @@ is_paused(Tap *tap)
 	return tap->paused;
 }
 
-/* Takes once from each topic, starting at any so that none starves.  Says whether it got anything.
+/*
+ * Takes once from each topic, starting at any so that none starves.  Says whether it got anything.
  */
 static bool
 take_round(Drawing *drawing)

@@ -4,7 +4,7 @@
  *
  * A cursor outlives a subtransaction that it is fetched in, and that of a procedure's FOR loop
  * outlives COMMIT and ROLLBACK.  After a rollback its rows would be processed twice.  After a
- *commit those not yet fetched would be acknowledged, and lost if the loop then failed.
+ * commit those not yet fetched would be acknowledged, and lost if the loop then failed.
  */
 #include "postgres.h"
 

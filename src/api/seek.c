@@ -34,8 +34,10 @@ check_stored(PulsarLogTopic *topic, int partition, PulsarMessageId id)
 	reader->close(reader);
 }
 
-/* The log's cursor moves by whole entries, and our row leaves out the messages before an id's
- * index. */
+/*
+ * The log's cursor moves by whole entries, and our row leaves out the messages before an id's
+ * index.
+ */
 static void
 seek_partition(const PulsarTarget *target, PulsarLogTopic *topic, int partition,
 			   const PulsarTerms *terms, PulsarSeek to)

@@ -44,8 +44,10 @@ extern PulsarConsumer *pulsar_consumer_open(PulsarClient *client, const char *to
 /* Advances towards being attached, and says whether it is. */
 extern bool pulsar_consumer_poll(PulsarConsumer *consumer);
 
-/* While attached: asks for entries until about "room" bytes are untaken, or "messages" unless that
- * is -1. */
+/*
+ * While attached: asks for entries until about "room" bytes are untaken, or "messages" unless that
+ * is -1.
+ */
 extern void pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages);
 
 /*
@@ -69,7 +71,8 @@ extern bool pulsar_consumer_bounds(PulsarConsumer *consumer, PulsarBounds *bound
 extern void pulsar_consumer_ack(PulsarConsumer *consumer, int64 ledger, int64 first, int64 last);
 extern void pulsar_consumer_ack_through(PulsarConsumer *consumer, int64 ledger, int64 entry);
 
-/* Acknowledges the messages of a batch whose bits are clear.  A broker may forget or ignore this.
+/*
+ * Acknowledges the messages of a batch whose bits are clear.  A broker may forget or ignore this.
  */
 extern void pulsar_consumer_ack_part(PulsarConsumer *consumer, const PulsarEntry *entry);
 

@@ -1,10 +1,9 @@
 /*
  * broker_subscriber.c
- *	  Consuming a partition on a cluster; and following a non-persistent one, which is much the
- *same.
+ *	  Consuming a partition on a cluster, and following a non-persistent one.
  *
  * A non-persistent topic gives every entry the id 0:0, so we number them ourselves, with a new
- *ledger for each attachment.
+ * ledger for each attachment.
  */
 #include "postgres.h"
 

@@ -100,8 +100,10 @@ find(PulsarChunks *chunks, const Pulsar__Metadata *metadata)
 	return found;
 }
 
-/* Makes room for a message, and writes its metadata.  False if it cannot have the size that it
- * claims. */
+/*
+ * Makes room for a message, and writes its metadata.  False if it cannot have the size that it
+ * claims.
+ */
 static bool
 begin_joining(PulsarChunks *chunks, Message *message, const PulsarEntryReader *reader)
 {

@@ -11,7 +11,8 @@
 
 #include "wire/entry.h"
 
-/* The messages of a partition that a stream has met chunks of.  Set "context", and zero the rest.
+/*
+ * The messages of a partition that a stream has met chunks of.  Set "context", and zero the rest.
  */
 typedef struct PulsarChunks
 {

@@ -3,7 +3,7 @@
  *	  Which messages a consumer may take.
  *
  * Order outranks back-off: where the type promises order, a resting message holds up those behind
- *it in its partition, or of its key.
+ * it in its partition, or of its key.
  */
 #include "postgres.h"
 

@@ -3,7 +3,7 @@
  *	  Which messages a consumer may take, by the subscription's type.  Pure functions.
  *
  * Set up a choice, and have it observe every partition.  Then enter one, and offer it that
- *partition's entries in order.
+ * partition's entries in order.
  */
 #ifndef PULSAR_CHOICE_H
 #define PULSAR_CHOICE_H

@@ -25,7 +25,8 @@
 /* Applications' advisory locks have 1 or 2 in this field. */
 #define SUBSCRIPTION_LOCK_KIND 0x5053
 
-/* What the transaction holds of a subscription, at one level.  Deeper ones come first in the list.
+/*
+ * What the transaction holds of a subscription, at one level.  Deeper ones come first in the list.
  */
 typedef struct Hold
 {

@@ -22,7 +22,8 @@ pulsar_receipt_subscription(PulsarReceipt receipt)
 			errdetail("It is from another database, or from before the server restarted."));
 }
 
-/* Takes the locks.  The run is received; or, with "twice_ok", it may be acking in this transaction.
+/*
+ * Takes the locks.  The run is received; or, with "twice_ok", it may be acking in this transaction.
  */
 static PulsarPartition *
 redeem(PulsarSubscription *subscription, PulsarReceipt receipt, bool twice_ok, PulsarRun *run)

@@ -15,8 +15,10 @@ extern PulsarSubscription *pulsar_receipt_subscription(PulsarReceipt receipt);
 /* Takes effect at commit.  A rollback leaves the lease as it was. */
 extern void pulsar_receipt_ack(PulsarSubscription *subscription, PulsarReceipt receipt);
 
-/* These take effect at once.  A negative delay means the back-off.  Says whether the message is
- * doomed. */
+/*
+ * These take effect at once.  A negative delay means the back-off.  Says whether the message is
+ * doomed.
+ */
 extern bool pulsar_receipt_nack(PulsarSubscription *subscription, PulsarReceipt receipt,
 								int64 delay, bool doom, const PulsarError *cause);
 extern void pulsar_receipt_extend(PulsarSubscription *subscription, PulsarReceipt receipt,

@@ -3,10 +3,10 @@
  *	  The entries of a partition that consumers have yet to finish, in shared memory.
  *
  * The states of messages are in the partition's book, which needs no entry to be here.  That is
- *what bounds memory, in two steps.  An entry that is too large, not yet due, or long since passed
- *is only noted, without its bytes.  And when even the notes are too many we forget some; if those
- *are wanted again the window is stale, and the feeder has the log deliver afresh.  A non-persistent
- *topic cannot do that, so its window keeps all that it has.
+ * what bounds memory, in two steps.  An entry that is too large, not yet due, or long since passed
+ * is only noted, without its bytes.  And when even the notes are too many we forget some; if those
+ * are wanted again the window is stale, and the feeder has the log deliver afresh.  A
+ * non-persistent topic cannot do that, so its window keeps all that it has.
  */
 #include "postgres.h"
 

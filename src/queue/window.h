@@ -35,7 +35,8 @@ extern PulsarEntry pulsar_slot_entry(const PulsarSlot *slot);
 /* The bytes that one partition's window should hold. */
 extern int64 pulsar_window_share(const PulsarSubscription *subscription);
 
-/* Never refuses an entry: one that does not fit is only noted.  "keys" is NULL unless key_shared.
+/*
+ * Never refuses an entry: one that does not fit is only noted.  "keys" is NULL unless key_shared.
  */
 extern void pulsar_window_add(PulsarSubscription *subscription, PulsarPartition *partition,
 							  const PulsarEntry *entry, const PulsarKey *keys, int64 now);
@@ -64,8 +65,10 @@ extern void pulsar_window_pass(PulsarWindow *window, PulsarSlot *slot);
 /* After messages of the partition were given back.  It cannot fail. */
 extern void pulsar_window_reopen(PulsarWindow *window);
 
-/* Drops the entries that are done, and lightens the passed ones.  Returns how many of those are
- * left. */
+/*
+ * Drops the entries that are done, and lightens the passed ones.  Returns how many of those are
+ * left.
+ */
 extern int pulsar_window_sweep(const PulsarSubscription *subscription, PulsarPartition *partition);
 
 extern void pulsar_window_clear(PulsarWindow *window);

@@ -28,8 +28,10 @@ extern void pulsar_dead_letter_insert(PulsarSubscriptionName subscription,
 extern PulsarEntry *pulsar_dead_letter_entry(PulsarPosition position, int version,
 											 PulsarBytes data);
 
-/* The first "limit" messages of a partition that are being replayed: a list of PulsarMessageId, in
- * order. */
+/*
+ * The first "limit" messages of a partition that are being replayed: a list of PulsarMessageId, in
+ * order.
+ */
 extern List *pulsar_replays(PulsarSubscriptionName subscription, int partition, int limit);
 
 /* The entry of one of those, which the caller pfrees; or NULL if it is gone. */

@@ -3,11 +3,11 @@
  *	  One partition of a subscription, from its stream to its window.
  *
  * The log delivers whatever it has not heard to be acknowledged, and a broker forgets even
- *confirmed acknowledgements when it crashes.  So our book filters every delivery.
+ * confirmed acknowledgements when it crashes.  So our book filters every delivery.
  *
  * But a cluster that is built again issues the same ids again.  An entry that we have consumed, yet
  * that is later than any of those, shows that our cursor is about other messages.  So until the
- *cursor is verified, we acknowledge only entries that we have seen.
+ * cursor is verified, we acknowledge only entries that we have seen.
  */
 #include "postgres.h"
 
@@ -95,8 +95,10 @@ begin_attachment(PulsarFeed *feed, TimestampTz now)
 	feed->live.behind = true;
 }
 
-/* A replay that was consumed a moment ago may come back.  Its next taker finds no row, and skips
- * it. */
+/*
+ * A replay that was consumed a moment ago may come back.  Its next taker finds no row, and skips
+ * it.
+ */
 void
 pulsar_feed_load_replays(PulsarFeed *feed)
 {

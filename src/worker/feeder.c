@@ -22,7 +22,8 @@
 #define REFRESH_MS 5000 /* finds new partitions, and keeps the backlog in status roughly right */
 #define POLL_MS 5		/* while commits come this often, they need not wake us */
 
-/* Folding rereads dead rows while an old snapshot is held, so it may take only this share of time.
+/*
+ * Folding rereads dead rows while an old snapshot is held, so it may take only this share of time.
  */
 #define FOLD_DUTY 20
 
@@ -413,8 +414,10 @@ let_go(void *arg)
 		pulsar_feed_acknowledge_parts(lfirst(cell));
 }
 
-/* Notes what backends have done, and says whether the feeder should be attached.  The caller holds
- * the lock. */
+/*
+ * Notes what backends have done, and says whether the feeder should be attached.  The caller holds
+ * the lock.
+ */
 static bool
 wanted(Feeder *feeder)
 {
