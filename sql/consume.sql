@@ -107,6 +107,29 @@ END
 $$;
 TABLE backlog;
 
+-- A COMMIT in the loop would acknowledge rows that are yet to come, and after a ROLLBACK they are not its own.
+DO $$
+DECLARE
+  message record;
+BEGIN
+  FOR message IN SELECT * FROM pulsar.consume(NULL::consume_main, 2) LOOP
+    COMMIT;
+  END LOOP;
+END
+$$; \echo :SQLSTATE
+\set VERBOSITY sqlstate
+DO $$
+DECLARE
+  message record;
+BEGIN
+  FOR message IN SELECT * FROM pulsar.consume(NULL::consume_main, 2) LOOP
+    ROLLBACK;
+  END LOOP;
+END
+$$;
+\set VERBOSITY default
+TABLE backlog;
+
 -- A transaction that has consumed cannot be prepared, and a read-only one cannot consume.
 BEGIN;
 SELECT pg_temp.take(1);
