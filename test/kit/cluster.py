@@ -69,7 +69,7 @@ class Cluster:
         options = ["-D", self.directory, "-k", self.directory, "-p", self.port]
         with self.log.path.open("ab") as log:
             self._postmaster = subprocess.Popen(
-                self._as_owner("postgres", *options),
+                self.as_owner("postgres", *options),
                 cwd=self.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -111,7 +111,7 @@ class Cluster:
 
     def single_user(self, *environment: str) -> list[str]:
         """The command that runs SQL from its input, in place of start(). Takes NAME=VALUE."""
-        *owner, program = self._as_owner("postgres")
+        *owner, program = self.as_owner("postgres")
         return [
             *owner,
             "env",
@@ -144,10 +144,10 @@ class Cluster:
         self.directory.mkdir(0o700)
         if STAND_IN:
             os.chown(self.directory, STAND_IN.pw_uid, STAND_IN.pw_gid)
-        command = self._as_owner(program, "--no-sync", "-D", self.directory, *options)
+        command = self.as_owner(program, "--no-sync", "-D", self.directory, *options)
         subprocess.run(command, cwd=self.directory.parent, check=True, stdout=subprocess.DEVNULL)
 
-    def _as_owner(self, program: str, *arguments: object) -> list[str]:
+    def as_owner(self, program: str, *arguments: object) -> list[str]:
         """The command is ended by the kernel if this process dies first."""
         command = ["setpriv", "--pdeathsig=QUIT"]
         if STAND_IN:

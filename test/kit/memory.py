@@ -45,3 +45,8 @@ class MemoryWatch:
                 if match and int(match[1]) == self._postmaster:
                     pid = int(process.name)
                     self._peaks[pid] = max(self._peaks.get(pid, 0), int(match[2]) * 1024)
+
+
+def shared_segments(cluster: Cluster) -> int:
+    """Returns the bytes of dynamic shared memory, given dynamic_shared_memory_type = mmap."""
+    return sum(file.stat().st_size for file in (cluster.directory / "pg_dynshmem").iterdir())
