@@ -138,6 +138,7 @@ emit(Drawing *drawing, const Tap *tap, const PulsarPortion *portion)
 		emit_spans(drawing, tap, portion, &portion->entry);
 	else if ((entry = pulsar_fetch(&drawing->fetcher, tap->attendance.target, portion)) != NULL)
 	{
+		pulsar_take_restock(tap->attendance.source.subscription, portion, entry);
 		emit_spans(drawing, tap, portion, entry);
 		pfree(entry);
 	}

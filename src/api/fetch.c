@@ -62,8 +62,9 @@ read_from_log(PulsarFetcher *fetcher, const char *topic, const PulsarPortion *po
 	if (!is_near(fetcher, portion))
 	{
 		close_reader(fetcher);
-		fetcher->reader = pulsar_log_reader(fetcher->topic, portion->partition,
-											(PulsarReading){.start = portion->entry.origin, .begun_only = true});
+		fetcher->reader =
+			pulsar_log_reader(fetcher->topic, portion->partition,
+							  (PulsarReading){.start = portion->entry.origin, .begun_only = true});
 		room = 1;
 		fetcher->partition = portion->partition;
 	}

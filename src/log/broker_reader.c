@@ -24,11 +24,11 @@ typedef struct Reader
 {
 	PulsarStream base;
 	PulsarConsumer *consumer;
-	bool is_partition;
 	PulsarReading reading; /* "since" is cleared once we are there */
 	PulsarChunks chunks;
-	bool from_beginning;
 	PulsarPosition next; /* the start of the entry that should come */
+	bool is_partition;
+	bool from_beginning;
 	bool has_end;
 
 	/* Of the present attachment. */

@@ -48,7 +48,7 @@ typedef struct PulsarReading
 	PulsarPosition start; /* it begins with the entry of this */
 	int64 since;		  /* if not 0, it may skip what was published before this */
 	bool compacted;
-	bool follow; /* it never finishes, but goes on with what arrives */
+	bool follow;	 /* it never finishes, but goes on with what arrives */
 	bool begun_only; /* it leaves out a message whose first chunk lies before the start */
 } PulsarReading;
 

@@ -100,8 +100,8 @@ pulsar_choice_enter(PulsarChoice *choice, const PulsarRuns *runs)
 	}
 }
 
-bool
-pulsar_choice_allows(PulsarChoice *choice, PulsarKey key)
+static bool
+allows(PulsarChoice *choice, PulsarKey key)
 {
 	const PulsarKeyState *state = &choice->keys[key];
 
@@ -115,6 +115,16 @@ pulsar_choice_allows(PulsarChoice *choice, PulsarKey key)
 	choice->unseen |= state->holder == 0;
 	pulsar_keys_add(&choice->blocked, key);
 	return false;
+}
+
+int
+pulsar_choice_skip(PulsarChoice *choice, const PulsarKey *keys, int count)
+{
+	int i = 0;
+
+	while (i < count && (pulsar_keys_have(&choice->blocked, keys[i]) || !allows(choice, keys[i])))
+		i++;
+	return i;
 }
 
 static int
@@ -151,9 +161,8 @@ pulsar_choice_next(PulsarChoice *choice, PulsarBook book, const PulsarOffer *off
 		choice->steps++;
 		if (!pulsar_run_in(&run, PULSAR_FREE) || run.replayed != offer->replayed)
 			first = end;
-		while (keyed && first < end &&
-			   !pulsar_choice_allows(choice, offer->keys[first - offer->first]))
-			first++;
+		if (keyed)
+			first += pulsar_choice_skip(choice, &offer->keys[first - offer->first], end - first);
 		*index = first;
 		if (first == end)
 			continue;
@@ -169,7 +178,7 @@ pulsar_choice_next(PulsarChoice *choice, PulsarBook book, const PulsarOffer *off
 		}
 
 		while (*index < end && *index - first < most &&
-			   (!keyed || pulsar_choice_allows(choice, offer->keys[*index - offer->first])))
+			   (!keyed || allows(choice, offer->keys[*index - offer->first])))
 			(*index)++;
 		run.range.end = pulsar_message_position(offer->ledger, offer->entry, *index, offer->count);
 		*chosen = pulsar_rules_lease(run, choice->taker, keyed);

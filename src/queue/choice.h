@@ -87,8 +87,8 @@ extern PulsarKey *pulsar_entry_keys(const PulsarEntry *entry);
 extern void pulsar_choice_observe(PulsarChoice *choice, const PulsarRuns *runs);
 extern void pulsar_choice_enter(PulsarChoice *choice, const PulsarRuns *runs);
 
-/* Whether messages of this key may be taken. */
-extern bool pulsar_choice_allows(PulsarChoice *choice, PulsarKey key);
+/* How many of "count" keys, from the first, may not be taken. */
+extern int pulsar_choice_skip(PulsarChoice *choice, const PulsarKey *keys, int count);
 
 /*
  * Chooses the next run from message "*index" on, and moves that past it.  The result is as the

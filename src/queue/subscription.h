@@ -90,7 +90,7 @@ typedef struct PulsarSubscription
 	int seeker;		 /* likewise, the one that keeps the feeder away in order to seek */
 	bool outdated;	 /* a seek has committed, and the partitions are to be loaded again */
 	bool dropped;	 /* and not known to exist again; attaching would create it on a broker */
-	bool crowded; /* the latest take stopped at the limit on gaps */
+	bool crowded;	 /* the latest take stopped at the limit on gaps */
 	uint32 rotation; /* the partition to try first */
 	int64 leased;	 /* messages, by transactions */
 	uint64 tickets;

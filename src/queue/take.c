@@ -72,31 +72,6 @@ admissible(Taking *taking, const PulsarRun *run)
 	return !choice->halted;
 }
 
-/* So that, while its key is blocked, later takes can pass it at one step. */
-static PulsarKey
-sole_key_of(PulsarBook book, const PulsarOffer *offer)
-{
-	PulsarRange range = pulsar_offer_range(offer);
-	PulsarKey sole = PULSAR_NO_KEY;
-
-	while (pulsar_before(range.start, range.end))
-	{
-		PulsarRun run = pulsar_rules_at(book, range);
-		int end = pulsar_index_in(run.range.end, offer->ledger, offer->entry, offer->count);
-
-		for (int i = range.start.index; i < end && run.state != PULSAR_DONE; i++)
-		{
-			PulsarKey key = offer->keys[i - offer->first];
-
-			if (key == PULSAR_NO_KEY || (sole != PULSAR_NO_KEY && key != sole))
-				return PULSAR_NO_KEY;
-			sole = key;
-		}
-		range.start = run.range.end;
-	}
-	return sole;
-}
-
 /* Says whether it got to the end of the entry. */
 static bool
 take_from_entry(Taking *taking, PulsarSlot *slot)
@@ -110,9 +85,9 @@ take_from_entry(Taking *taking, PulsarSlot *slot)
 	int64 wanted = choice->wanted;
 	PulsarRun run;
 
-	if (slot->sole_key != PULSAR_NO_KEY && !pulsar_choice_allows(choice, slot->sole_key))
+	if (pulsar_slot_is_blocked(slot, choice))
 	{
-		choice->steps++;
+		choice->steps += 1 + slot->gist_size / KEYS_PER_STEP;
 		return true;
 	}
 	while (pulsar_choice_next(choice, pulsar_partition_book(partition), &offer, &index, &run))
@@ -137,7 +112,7 @@ take_from_entry(Taking *taking, PulsarSlot *slot)
 		/* The first look at an entry is paid for once, so only later ones need a bound. */
 		if (slot->passed)
 			choice->steps += (offer.end - offer.first) / KEYS_PER_STEP;
-		slot->sole_key = sole_key_of(pulsar_partition_book(partition), &offer);
+		pulsar_slot_find_gist(slot, pulsar_partition_book(partition));
 	}
 	return index == offer.end;
 }
@@ -244,6 +219,20 @@ pulsar_take_messages(PulsarSource *source, PulsarDemand *demand)
 	if (taking.wake_feeder)
 		pulsar_wake_worker();
 	return taking.result;
+}
+
+void
+pulsar_take_restock(PulsarSubscription *subscription, const PulsarPortion *portion,
+					const PulsarEntry *entry)
+{
+	PulsarPartition *partition;
+
+	if (portion->replayed || entry->info.messages == 1)
+		return;
+	LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
+	if ((partition = pulsar_subscription_numbered(subscription, portion->partition)) != NULL)
+		pulsar_window_restock(partition, entry);
+	LWLockRelease(&subscription->lock);
 }
 
 void

@@ -10,8 +10,8 @@
 /* What one call of consume() or receive() asks for. */
 typedef struct PulsarDemand
 {
-	int64 wanted;	 /* messages */
-	int64 lease_ms;	 /* 0 to lease to the transaction */
+	int64 wanted;	/* messages */
+	int64 lease_ms; /* 0 to lease to the transaction */
 
 	/* What the call has received, and when the first of its leases ends; zero at first. */
 	PulsarLoad load;
@@ -48,15 +48,19 @@ typedef struct PulsarTake
 	List *portions;
 
 	/* If there are none, why. */
-	bool settled;	/* there is nothing free, as of the request */
-	bool busy;		/* another holds the subscription */
-	bool unseen;	/* there are messages behind a commit that the active snapshot cannot see */
-	bool sated; /* the taker may have no more: a message has failed before, or a lease is over */
+	bool settled; /* there is nothing free, as of the request */
+	bool busy;	  /* another holds the subscription */
+	bool unseen;  /* there are messages behind a commit that the active snapshot cannot see */
+	bool sated;	  /* the taker may have no more: a message has failed before, or a lease is over */
 	int64 next_due; /* Unix ms at which that may change by itself; or 0 */
 } PulsarTake;
 
 /* Leases some of the free messages, in order.  It waits only for a seek. */
 extern PulsarTake pulsar_take_messages(PulsarSource *source, PulsarDemand *demand);
+
+/* Offers the window a portion's entry, which had to be read, so that the next taker need not. */
+extern void pulsar_take_restock(PulsarSubscription *subscription, const PulsarPortion *portion,
+								const PulsarEntry *entry);
 
 /* Makes the messages of a portion done, since the log no longer has them. */
 extern void pulsar_take_write_off(PulsarSubscription *subscription, const PulsarPortion *portion);

@@ -19,6 +19,11 @@
 /* Delayed entries that were forgotten make a window stale no more often than this. */
 #define REWIND_MS 10000
 
+/* A broker that delays an entry itself sends it up to a second early. */
+#define SOON_MS 2000
+
+#define MAX_GIST 250
+
 static int64
 buffer_bytes(void)
 {
@@ -81,10 +86,54 @@ key_count(const PulsarSlot *slot)
 	return !slot->keyed ? 0 : slot->replayed >= 0 ? 1 : slot->info.messages;
 }
 
+static int
+gist_room(const PulsarSlot *slot)
+{
+	return slot->keyed ? Min(key_count(slot) / 8 + 1, MAX_GIST) : 0;
+}
+
 static int64
 note_size(const PulsarSlot *slot)
 {
-	return (int64) MAXALIGN(offsetof(PulsarSlot, keys) + key_count(slot) * sizeof(PulsarKey));
+	return (int64) MAXALIGN(offsetof(PulsarSlot, keys) +
+							(key_count(slot) + gist_room(slot)) * sizeof(PulsarKey));
+}
+
+void
+pulsar_slot_find_gist(PulsarSlot *slot, PulsarBook book)
+{
+	PulsarOffer offer = pulsar_slot_offer(slot);
+	PulsarRange range = pulsar_offer_range(&offer);
+	PulsarKey *gist = &slot->keys[key_count(slot)];
+	PulsarKeySet found = {0};
+	uint16 size = slot->gist_size = 0;
+
+	while (pulsar_before(range.start, range.end))
+	{
+		PulsarRun run = pulsar_rules_at(book, range);
+		int end = pulsar_index_in(run.range.end, offer.ledger, offer.entry, offer.count);
+
+		for (int i = range.start.index; i < end && run.state != PULSAR_DONE; i++)
+		{
+			PulsarKey key = slot->keys[i - offer.first];
+
+			if (pulsar_keys_have(&found, key))
+				continue;
+			if (key == PULSAR_NO_KEY || size == gist_room(slot))
+				return;
+			pulsar_keys_add(&found, key);
+			gist[size++] = key;
+		}
+		range.start = run.range.end;
+	}
+	slot->gist_size = size;
+}
+
+bool
+pulsar_slot_is_blocked(const PulsarSlot *slot, PulsarChoice *choice)
+{
+	return slot->gist_size > 0 && pulsar_choice_skip(choice, &slot->keys[key_count(slot)],
+													 slot->gist_size) == slot->gist_size;
 }
 
 /* What it counts for in its window.  One that awaits a consumer counts in full, resident or not. */
@@ -119,6 +168,13 @@ make_note(const PulsarSlot *header, const PulsarKey *keys)
 }
 
 static void
+store_data(PulsarSlot *slot, PulsarBytes data)
+{
+	slot->data = pulsar_buffer_allocate(Max(slot->size, 1));
+	memcpy(pulsar_address(slot->data), data.data, slot->size);
+}
+
+static void
 free_data(PulsarSlot *slot)
 {
 	pulsar_buffer_free(&slot->data, Max(slot->size, 1));
@@ -147,8 +203,8 @@ meld(dsa_pointer a, dsa_pointer b)
 
 		*link = swap ? b : a;
 		b = swap ? a : b;
-		a = top->data;
-		top->data = top->next;
+		a = top->other;
+		top->other = top->next;
 		link = &top->next;
 	}
 	*link = DsaPointerIsValid(a) ? a : b;
@@ -161,9 +217,9 @@ pop_delayed(PulsarWindow *window)
 	dsa_pointer pointer = window->delayed;
 	PulsarSlot *slot = pulsar_address(pointer);
 
-	window->delayed = meld(slot->next, slot->data);
+	window->delayed = meld(slot->next, slot->other);
 	window->delayed_messages -= slot->info.messages;
-	slot->next = slot->data = InvalidDsaPointer;
+	slot->next = slot->other = InvalidDsaPointer;
 	return pointer;
 }
 
@@ -183,18 +239,29 @@ append(PulsarWindow *window, dsa_pointer pointer)
 	window->ahead += slot->info.messages;
 }
 
-/* They leave a quarter of the buffer for the entries that are due. */
+/*
+ * They leave a quarter of the buffer for the entries that are due.  Those that have long to wait
+ * keep their bytes only within the first quarter, so that most of it is there for notes.
+ */
 static void
-add_delayed(PulsarWindow *window, const PulsarSlot *header, const PulsarKey *keys, int64 now)
+add_delayed(PulsarWindow *window, const PulsarEntry *entry, const PulsarKey *keys, int64 now)
 {
-	if (buffer_left() < buffer_bytes() / 4)
+	PulsarSlot header = describe(entry, keys);
+	int64 quarter = buffer_bytes() / 4;
+	int64 reserve = entry->info.deliver_at <= now + SOON_MS ? quarter : 3 * quarter;
+	dsa_pointer pointer;
+
+	if (buffer_left() < quarter)
 	{
 		window->forgotten_due =
-			pulsar_sooner(window->forgotten_due, Max(header->info.deliver_at, now + REWIND_MS));
+			pulsar_sooner(window->forgotten_due, Max(entry->info.deliver_at, now + REWIND_MS));
 		return;
 	}
-	window->delayed = meld(window->delayed, make_note(header, keys));
-	window->delayed_messages += header->info.messages;
+	pointer = make_note(&header, keys);
+	window->delayed = meld(window->delayed, pointer);
+	window->delayed_messages += entry->info.messages;
+	if (!entry->info.chunk && buffer_left() - header.size >= reserve)
+		store_data(pulsar_address(pointer), entry->data);
 }
 
 /* A broker sends a non-persistent message at once, whatever its delay, and so do we. */
@@ -205,21 +272,30 @@ pulsar_window_add(PulsarSubscription *subscription, PulsarPartition *partition,
 	bool persistent = pulsar_is_persistent(subscription->topic);
 	PulsarSlot header = describe(entry, keys);
 	dsa_pointer pointer;
-	PulsarSlot *slot;
 
 	if (entry->info.deliver_at > now && persistent)
 	{
-		add_delayed(&partition->window, &header, keys, now);
+		add_delayed(&partition->window, entry, keys, now);
 		return;
 	}
 	pointer = make_note(&header, keys);
 	append(&partition->window, pointer);
 	if (!entry->info.chunk && (header.size <= buffer_left() || !persistent))
-	{
-		slot = pulsar_address(pointer);
-		slot->data = pulsar_buffer_allocate(Max(slot->size, 1));
-		memcpy(pulsar_address(slot->data), entry->data.data, slot->size);
-	}
+		store_data(pulsar_address(pointer), entry->data);
+}
+
+void
+pulsar_window_restock(PulsarPartition *partition, const PulsarEntry *entry)
+{
+	PulsarWindow *window = &partition->window;
+	PulsarSlot *slot = pulsar_window_find(
+		window, &(PulsarRun){.range.start = pulsar_entry_start(entry->ledger, entry->id)});
+
+	if (slot == NULL || DsaPointerIsValid(slot->data) || slot->size != entry->data.size ||
+		slot->size > buffer_left() || !has_any(partition, slot, PULSAR_FREE))
+		return;
+	store_data(slot, entry->data);
+	window->bytes += slot->passed ? slot->size : 0;
 }
 
 void

@@ -13,6 +13,8 @@ typedef struct PulsarSlot
 {
 	/* While it is delayed, these two are its children in a heap. */
 	dsa_pointer next;
+	dsa_pointer other;
+
 	dsa_pointer data; /* if invalid, whoever takes from it reads it from where it is stored */
 
 	int64 ledger;
@@ -23,11 +25,18 @@ typedef struct PulsarSlot
 	int replayed; /* the index of its one message if it is a dead letter's; else -1 */
 	bool passed;  /* a consumer has looked at all of it and gone on */
 	bool keyed;
-	PulsarKey sole_key; /* that all its undone messages have, if that is known */
-	PulsarKey keys[FLEXIBLE_ARRAY_MEMBER];
+	uint16 gist_size;					   /* 0 unless it has a gist */
+	PulsarKey keys[FLEXIBLE_ARRAY_MEMBER]; /* of each message, and then the gist */
 } PulsarSlot;
 
 extern PulsarOffer pulsar_slot_offer(const PulsarSlot *slot);
+
+/*
+ * The gist of a keyed entry is the distinct keys of its undone messages, if they are few.  While
+ * those are all blocked, a take can pass it without looking at each message.
+ */
+extern void pulsar_slot_find_gist(PulsarSlot *slot, PulsarBook book);
+extern bool pulsar_slot_is_blocked(const PulsarSlot *slot, PulsarChoice *choice);
 
 /* A copy in local memory.  Its data is absent if the slot has none. */
 extern PulsarEntry pulsar_slot_entry(const PulsarSlot *slot);
@@ -40,6 +49,9 @@ extern int64 pulsar_window_share(const PulsarSubscription *subscription);
  */
 extern void pulsar_window_add(PulsarSubscription *subscription, PulsarPartition *partition,
 							  const PulsarEntry *entry, const PulsarKey *keys, int64 now);
+
+/* Gives an entry that was only noted its bytes again, if they fit and it has more to give. */
+extern void pulsar_window_restock(PulsarPartition *partition, const PulsarEntry *entry);
 
 /* Frees message "index" of a dead letter's entry again, and notes it ahead of all else. */
 extern void pulsar_window_add_replay(PulsarPartition *partition, const PulsarEntry *entry,

@@ -107,7 +107,8 @@ pulsar_feed_load_replays(PulsarFeed *feed)
 	PulsarEntry *entries = palloc(list_length(ids) * sizeof(PulsarEntry));
 	PulsarKey *keys = palloc0(list_length(ids) * sizeof(PulsarKey));
 	bool keyed = feed->subscription->terms.type == PULSAR_KEY_SHARED;
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "pulsar replay", ALLOCSET_SMALL_SIZES);
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pulsar replay", ALLOCSET_SMALL_SIZES);
 	PulsarPartition *partition;
 
 	for (int i = 0; i < list_length(ids); i++)
@@ -143,7 +144,7 @@ make_room(PulsarFeed *feed, PulsarPass *pass, uint64 request, int64 *room, bool 
 	PulsarSubscription *subscription = feed->subscription;
 	PulsarPartition *partition = pulsar_feed_lock(feed, LW_EXCLUSIVE);
 	PulsarWindow *window = &partition->window;
-	int width = pulsar_subscription_width(subscription);
+	int width = Max(pulsar_subscription_width(subscription), 1);
 	int64 queue_size = subscription->terms.queue_size;
 	TimestampTz tick_at;
 	bool stale;
