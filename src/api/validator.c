@@ -6,10 +6,15 @@
 
 #include "access/reloptions.h"
 #include "catalog/pg_attribute.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_foreign_table.h"
+#include "catalog/pg_user_mapping.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
 
 #include "api/definition.h"
+#include "api/secret.h"
 #include "store/server.h"
 
 static void
@@ -29,6 +34,47 @@ check_names(List *options, const char *kind, const char *const *known)
 	}
 }
 
+/* We are not told which options change, so this holds for all that a statement leaves in place. */
+static void
+check_paths(List *options)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		const char *name = lfirst_node(DefElem, cell)->defname;
+
+		if (pulsar_option_is_path(name) &&
+			!has_privs_of_role(GetUserId(), ROLE_PG_READ_SERVER_FILES))
+			ereport(
+				ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to set option \"%s\"", name),
+				errdetail(
+					"Only roles with privileges of the \"pg_read_server_files\" role may name a file."));
+	}
+}
+
+/* Even a server's options may hold a secret by mistake: under a wrong name, or in a URL. */
+static Datum
+check_connection(PG_FUNCTION_ARGS)
+{
+	List *options = untransformRelOptions(PG_GETARG_DATUM(0));
+	PulsarServer server = {0};
+
+	if (PG_GETARG_OID(1) == ForeignServerRelationId)
+	{
+		check_names(options, "server option", pulsar_server_options);
+		pulsar_server_parse(options, &server);
+	}
+	else
+	{
+		check_names(options, "mapping option", pulsar_mapping_options);
+		pulsar_mapping_parse(options, &server);
+	}
+	check_paths(options);
+	PG_RETURN_VOID();
+}
+
 PG_FUNCTION_INFO_V1(pulsar_fdw_validator);
 
 Datum
@@ -38,14 +84,12 @@ pulsar_fdw_validator(PG_FUNCTION_ARGS)
 	List *options = untransformRelOptions(PG_GETARG_DATUM(0));
 	PulsarDefinition definition;
 	PulsarColumn column;
-	PulsarServer server;
 
 	switch (PG_GETARG_OID(1))
 	{
 		case ForeignServerRelationId:
-			check_names(options, "server option", pulsar_server_options);
-			pulsar_server_parse(options, &server);
-			break;
+		case UserMappingRelationId:
+			return pulsar_call_discreetly(check_connection, fcinfo);
 		case ForeignTableRelationId:
 			check_names(options, "table option", pulsar_table_options);
 			pulsar_parse_table_options(options, &definition);

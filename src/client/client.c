@@ -5,13 +5,17 @@
 #include "postgres.h"
 
 #include "common/pg_prng.h"
+#include "utils/memutils.h"
 
+#include "client/auth.h"
 #include "client/handle.h"
 #include "client/http.h"
+#include "client/oauth2.h"
 
 #define FIRST_DELAY_MS 20
 #define MAX_DELAY_MS 1000
 #define MAX_LASTING_DELAY_MS 3000
+#define IDENTIFY_MS 1000
 
 static void
 close_everything(void *arg)
@@ -39,8 +43,10 @@ pulsar_client_create(const PulsarServer *server)
 		elog(ERROR, "server \"%s\" has an unchecked URL", server->name);
 
 	client->context = CurrentMemoryContext;
+	client->scratch =
+		AllocSetContextCreate(client->context, "pulsar client scratch", ALLOCSET_SMALL_SIZES);
 	client->server = server;
-	client->now = GetCurrentTimestamp();
+	client->now = client->identified_at = GetCurrentTimestamp();
 	client->wake_at = PULSAR_NEVER;
 	client->handles =
 		hash_create("pulsar handles", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
@@ -51,6 +57,25 @@ pulsar_client_create(const PulsarServer *server)
 	return client;
 }
 
+/* A connection keeps the role that it began with, so another role needs another connection. */
+static void
+follow_identity(PulsarClient *client)
+{
+	uint64 identity = pulsar_auth_identity(client);
+	PulsarError error;
+	dlist_iter iter;
+
+	client->identified_at = client->now;
+	pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "the credentials have changed");
+	dlist_foreach(iter, &client->conns)
+	{
+		PulsarConn *conn = dlist_container(PulsarConn, node, iter.cur);
+
+		if (identity != 0 && conn->identity != identity)
+			pulsar_conn_fail(conn, &error);
+	}
+}
+
 void
 pulsar_client_run(PulsarClient *client)
 {
@@ -59,10 +84,15 @@ pulsar_client_run(PulsarClient *client)
 
 	client->now = GetCurrentTimestamp();
 	client->wake_at = PULSAR_NEVER;
+	MemoryContextReset(client->scratch);
+	if (TimestampDifferenceExceeds(client->identified_at, client->now, IDENTIFY_MS))
+		follow_identity(client);
 	dlist_foreach_modify(iter, &client->conns)
 		pulsar_conn_run(dlist_container(PulsarConn, node, iter.cur));
 	dlist_foreach_modify(iter, &client->https)
 		pulsar_http_run(dlist_container(PulsarHttp, node, iter.cur));
+	if (client->oauth2)
+		pulsar_oauth2_run(client);
 	MemoryContextSwitchTo(caller);
 }
 

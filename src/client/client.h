@@ -23,6 +23,7 @@
 typedef struct PulsarClient
 {
 	MemoryContext context;
+	MemoryContext scratch; /* emptied by each run */
 	const PulsarServer *server;
 	PulsarUrl url;
 	PulsarUrl admin_url;  /* no addresses if the server has none */
@@ -32,6 +33,9 @@ typedef struct PulsarClient
 	int64 next_id;		  /* of requests and handles */
 	TimestampTz now;	  /* as of the last run */
 	TimestampTz wake_at;
+	TimestampTz identified_at;	   /* when the files of credentials were last compared */
+	struct PulsarOauth2 *oauth2;   /* NULL until a token is wanted */
+	struct PulsarKeyring *keyring; /* likewise a key */
 	dlist_head conns;
 	dlist_head https;
 	HTAB *handles; /* by id */

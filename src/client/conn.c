@@ -1,10 +1,14 @@
 /*
  * conn.c
- *	  A connection to a broker: the handshake, keep-alive, and handing each frame to its owner.
+ *	  A connection to a broker: its greeting and keep-alive, and handing each frame to its owner.
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
+#include "client/auth.h"
 #include "client/handle.h"
+#include "wire/token.h"
 
 #define PROTOCOL_VERSION 21
 
@@ -45,7 +49,6 @@ use_up(PulsarBuffer *buffer, int size)
 PulsarConn *
 pulsar_conn_to(PulsarClient *client, const PulsarAddress *address, const char *proxy_to)
 {
-	Pulsar__Connect connect = PULSAR__CONNECT__INIT;
 	MemoryContext caller;
 	PulsarAddress copy;
 	PulsarConn *conn;
@@ -65,7 +68,7 @@ pulsar_conn_to(PulsarClient *client, const PulsarAddress *address, const char *p
 	conn = palloc0(sizeof(PulsarConn));
 	conn->client = client;
 	conn->proxy_to = proxy_to ? pstrdup(proxy_to) : NULL;
-	conn->heard_at = GetCurrentTimestamp();
+	conn->identity = pulsar_auth_identity(client);
 	initStringInfo(&conn->in.bytes);
 	initStringInfo(&conn->greeting.bytes);
 	initStringInfo(&conn->out.bytes);
@@ -73,14 +76,8 @@ pulsar_conn_to(PulsarClient *client, const PulsarAddress *address, const char *p
 	dlist_init(&conn->handles);
 	MemoryContextSwitchTo(caller);
 
-	connect.client_version = PULSAR_CLIENT_VERSION;
-	connect.proxy_to = conn->proxy_to;
-	PULSAR_SET(connect, protocol_version, PROTOCOL_VERSION);
-	pulsar_frame_append(&conn->greeting.bytes, PULSAR__COMMAND__TYPE__CONNECT, &connect,
-						PULSAR_NO_BYTES);
-
 	dlist_push_tail(&client->conns, &conn->node);
-	pulsar_socket_open(&conn->sock, &copy, client->server->tcp_nodelay);
+	pulsar_socket_open(&conn->sock, client, &copy);
 	return conn;
 }
 
@@ -104,6 +101,8 @@ free_conn(PulsarConn *conn)
 	pfree(conn->sock.address.label);
 	if (conn->proxy_to)
 		pfree(conn->proxy_to);
+	if (conn->token)
+		pfree(conn->token);
 	pfree(conn->in.bytes.data);
 	pfree(conn->greeting.bytes.data);
 	pfree(conn->out.bytes.data);
@@ -218,11 +217,76 @@ answer(PulsarConn *conn, int64 id, Pulsar__Command *command)
 	return false; /* abandoned */
 }
 
+/* Sets conn->token to the current one.  False until there is one, or if the connection failed. */
+static bool
+take_token(PulsarConn *conn)
+{
+	PulsarError error = {0};
+	const char *token;
+	char *former = conn->token;
+
+	if (!pulsar_auth_token(conn->client, &token, &error))
+	{
+		if (pulsar_failed(&error))
+			pulsar_conn_fail(conn, &error);
+		return false;
+	}
+	conn->token = token ? MemoryContextStrdup(conn->client->context, token) : NULL;
+	if (former)
+		pfree(former);
+	return true;
+}
+
 static void
-finish_greeting(PulsarConn *conn, const Pulsar__Command *command)
+prepare_greeting(PulsarConn *conn)
+{
+	Pulsar__Connect connect = PULSAR__CONNECT__INIT;
+	Pulsar__Features features = PULSAR__FEATURES__INIT;
+
+	PULSAR_SET(features, refreshes_credentials, true);
+	PULSAR_SET(connect, protocol_version, PROTOCOL_VERSION);
+	connect.client_version = PULSAR_CLIENT_VERSION;
+	connect.proxy_to = conn->proxy_to;
+	connect.method = unconstify(char *, pulsar_auth_method(conn->client->server));
+	connect.token = conn->token;
+	connect.features = &features;
+	pulsar_frame_append(&conn->greeting.bytes, PULSAR__COMMAND__TYPE__CONNECT, &connect,
+						PULSAR_NO_BYTES);
+	conn->heard_at = GetCurrentTimestamp();
+	conn->state = PULSAR_CONN_DIALING;
+}
+
+/* The broker replies only if it refuses. */
+static void
+answer_challenge(PulsarConn *conn)
+{
+	Pulsar__Refresh refresh = PULSAR__REFRESH__INIT;
+	Pulsar__Credentials credentials = PULSAR__CREDENTIALS__INIT;
+
+	credentials.method = unconstify(char *, pulsar_auth_method(conn->client->server));
+	credentials.token = conn->token ? conn->token : "";
+	PULSAR_SET(refresh, protocol_version, PROTOCOL_VERSION);
+	refresh.client_version = PULSAR_CLIENT_VERSION;
+	refresh.credentials = &credentials;
+	pulsar_conn_send(conn, PULSAR__COMMAND__TYPE__REFRESH, &refresh, PULSAR_NO_BYTES);
+	conn->challenged = false;
+}
+
+/* The broker has refused the connection itself. */
+static void
+turned_away(PulsarConn *conn, const Pulsar__Failure *failure)
 {
 	PulsarError error;
 
+	pulsar_set_fault(&error, failure->fault, pulsar_unless_it_holds(failure->text, conn->token));
+	if (failure->fault == PULSAR__FAULT__AUTHENTICATION)
+		pulsar_auth_refused(conn->client, conn->token, &error);
+	pulsar_conn_fail(conn, &error);
+}
+
+static void
+finish_greeting(PulsarConn *conn, const Pulsar__Command *command)
+{
 	if (command->type == PULSAR__COMMAND__TYPE__CONNECTED)
 	{
 		int size = command->connected->max_message_size;
@@ -232,10 +296,7 @@ finish_greeting(PulsarConn *conn, const Pulsar__Command *command)
 		conn->state = PULSAR_CONN_READY;
 	}
 	else if (command->type == PULSAR__COMMAND__TYPE__FAILURE)
-	{
-		pulsar_set_fault(&error, command->failure->fault, command->failure->text);
-		pulsar_conn_fail(conn, &error);
-	}
+		turned_away(conn, command->failure);
 }
 
 /* Returns whether someone took ownership of "command". */
@@ -258,9 +319,17 @@ dispatch(PulsarConn *conn, Pulsar__Command *command, const PulsarFrame *frame)
 				pulsar_conn_send(conn, PULSAR__COMMAND__TYPE__PONG, &empty, PULSAR_NO_BYTES);
 			return false;
 
+		case PULSAR__COMMAND__TYPE__CHALLENGE:
+			pulsar_auth_spent(conn->client, conn->token);
+			conn->challenged = true;
+			return false;
+
 		case PULSAR__COMMAND__TYPE__SUCCESS:
 			return answer(conn, command->success->request, command);
 		case PULSAR__COMMAND__TYPE__FAILURE:
+			if (command->failure->request < 0 &&
+				command->failure->fault == PULSAR__FAULT__AUTHENTICATION)
+				turned_away(conn, command->failure);
 			return answer(conn, command->failure->request, command);
 		case PULSAR__COMMAND__TYPE__PARTITIONS_REPLY:
 			return answer(conn, command->partitions_reply->request, command);
@@ -419,10 +488,16 @@ check_timeouts(PulsarConn *conn)
 					 "no answer within request_timeout");
 }
 
+static bool
+is_open(const PulsarConn *conn)
+{
+	return conn->state == PULSAR_CONN_GREETING || conn->state == PULSAR_CONN_READY;
+}
+
 void
 pulsar_conn_run(PulsarConn *conn)
 {
-	if (conn->state == PULSAR_CONN_GREETING || conn->state == PULSAR_CONN_READY)
+	if (is_open(conn))
 		read_input(conn);
 	if (pulsar_failed(&conn->sock.error))
 		pulsar_conn_fail(conn, &conn->sock.error);
@@ -442,16 +517,32 @@ pulsar_conn_flush(PulsarConn *conn)
 	PulsarBytes unsent = unused_part(output(conn));
 	bool congested = pulsar_conn_congested(conn);
 
-	if (conn->state == PULSAR_CONN_DIALING || conn->state == PULSAR_CONN_FAILED || unsent.size == 0)
+	if (!is_open(conn) || unsent.size == 0)
 		return;
 	use_up(output(conn), pulsar_socket_write(&conn->sock, unsent.data, unsent.size));
 	if (congested && !pulsar_conn_congested(conn))
 		pulsar_client_stir(conn->client);
 }
 
+/* Busy producers keep it congested, so only a peer that has stopped reading goes unanswered. */
+static bool
+must_answer(const PulsarConn *conn)
+{
+	return conn->state == PULSAR_CONN_READY && conn->challenged &&
+		   unused_part(&conn->out).size <= CONGESTED_SIZE + 2 * max_frame_size(conn);
+}
+
 void
 pulsar_conn_watch(PulsarConn *conn, PulsarWatch *watch)
 {
+	if (conn->state == PULSAR_CONN_NEW)
+	{
+		if (!take_token(conn))
+			return; /* fetching it has its own timeout */
+		prepare_greeting(conn);
+	}
+	if (must_answer(conn) && take_token(conn))
+		answer_challenge(conn);
 	if (conn->state == PULSAR_CONN_DIALING && pulsar_socket_connect(&conn->sock))
 		conn->state = PULSAR_CONN_GREETING;
 	if (conn->state != PULSAR_CONN_FAILED)

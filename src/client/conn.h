@@ -10,6 +10,7 @@
 
 typedef enum PulsarConnState
 {
+	PULSAR_CONN_NEW, /* it may have to wait for a token */
 	PULSAR_CONN_DIALING,
 	PULSAR_CONN_GREETING, /* CONNECT is sent; all else waits for the answer */
 	PULSAR_CONN_READY,
@@ -30,6 +31,9 @@ typedef struct PulsarConn
 	PulsarSocket sock;
 	char *proxy_to;		  /* the broker behind this address, or NULL */
 	int max_message_size; /* 0 until it is ready */
+	uint64 identity;	  /* see pulsar_auth_identity() */
+	char *token;		  /* the last that was presented, or NULL */
+	bool challenged;	  /* the broker awaits a fresh one */
 	PulsarBuffer in;
 	PulsarBuffer greeting;
 	PulsarBuffer out;

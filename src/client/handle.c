@@ -106,6 +106,7 @@ attach(PulsarHandle *handle, PulsarConn *conn)
 static PulsarConn *
 named_broker(PulsarClient *client, const Pulsar__LookupReply *reply, PulsarError *error)
 {
+	const char *named = client->url.tls ? reply->tls_url : reply->url;
 	PulsarUrl url;
 
 	if (reply->outcome == PULSAR__LOOKUP_REPLY__OUTCOME__FAILED)
@@ -113,11 +114,16 @@ named_broker(PulsarClient *client, const Pulsar__LookupReply *reply, PulsarError
 		pulsar_set_fault(error, reply->fault, reply->text);
 		return NULL;
 	}
-	if (reply->url == NULL || pulsar_parse_url(reply->url, PULSAR_URL_BROKER, &url) ||
-		url.tls != client->url.tls)
+
+	/* A proxy that ends our TLS may reach its brokers without. */
+	if (reply->through_service_url && (named == NULL || named[0] == '\0'))
+		named = client->url.tls ? reply->url : reply->tls_url;
+	if (named == NULL || pulsar_parse_url(named, PULSAR_URL_BROKER, &url) ||
+		(url.tls != client->url.tls && !reply->through_service_url))
 	{
-		pulsar_fail(error, ERRCODE_CONNECTION_FAILURE, "a lookup gave no usable address");
-		pulsar_quote_peer(error, reply->url);
+		pulsar_fail(error, ERRCODE_CONNECTION_FAILURE, "a lookup gave no usable %saddress",
+					client->url.tls ? "TLS " : "");
+		pulsar_quote_peer(error, named);
 		return NULL;
 	}
 	if (reply->through_service_url)

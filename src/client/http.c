@@ -1,6 +1,6 @@
 /*
  * http.c
- *	  One request to a cluster's REST interface, through libcurl's multi interface.
+ *	  One request to a cluster's REST interface or to an issuer, through libcurl's multi interface.
  *
  * libcurl's callbacks must not raise an error, so they allocate with malloc.
  */
@@ -13,10 +13,18 @@
 #include "storage/latch.h"
 #include "utils/memutils.h"
 
+#include "client/auth.h"
+#include "client/file.h"
 #include "client/http.h"
+#include "client/tls.h"
+#include "wire/member.h"
+#include "wire/token.h"
 
 #define MAX_BODY_SIZE (32 * 1024 * 1024)
-#define MAX_REDIRECTS 10L
+#define MAX_REDIRECTS 10
+
+/* For a function with "http" and "failed". */
+#define SET(option, value) (failed |= curl_easy_setopt(http->easy, option, value) != CURLE_OK)
 
 char *
 pulsar_http_encode(const char *text)
@@ -74,9 +82,79 @@ fail(PulsarHttp *http, const char *reason)
 	PulsarClient *client = http->client;
 
 	pulsar_fail(&http->error, ERRCODE_CONNECTION_FAILURE, "a request to %s failed",
-				client->admin_url.addresses[client->admin_host].label);
+				http->path ? client->admin_url.addresses[client->admin_host].label
+						   : "the OAuth2 issuer");
 	pulsar_quote_peer(&http->error, reason);
 	http->done = true;
+	pulsar_client_stir(client);
+}
+
+static bool
+set_file(PulsarHttp *http, CURLoption option, PulsarBytes pem)
+{
+	struct curl_blob blob = {unconstify(char *, pem.data), pem.size, CURL_BLOB_COPY};
+
+	return pem.data == NULL || curl_easy_setopt(http->easy, option, &blob) == CURLE_OK;
+}
+
+/* An issuer is often a public service, even if the cluster has a CA of its own. */
+static PulsarBytes
+with_system_cas(PulsarHttp *http, PulsarBytes ca)
+{
+	MemoryContext caller = MemoryContextSwitchTo(http->client->scratch);
+	const char *system = NULL;
+	char *path = NULL;
+	PulsarError ignored;
+	char *both;
+
+	if (curl_easy_getinfo(http->easy, CURLINFO_CAINFO, &path) == CURLE_OK && path)
+		system = pulsar_read_file(CurrentMemoryContext, "", path, &ignored).data;
+	both = psprintf("%s\n%s", ca.data, system ? system : "");
+	MemoryContextSwitchTo(caller);
+	return pulsar_bytes(both, (int) strlen(both));
+}
+
+static bool
+configure_tls(PulsarHttp *http, const PulsarTlsFiles *files)
+{
+	bool failed = false;
+
+	SET(CURLOPT_SSLVERSION, (long) CURL_SSLVERSION_TLSv1_2);
+	if (http->path == NULL)
+		return !failed && (files->ca.data == NULL ||
+						   set_file(http, CURLOPT_CAINFO_BLOB, with_system_cas(http, files->ca)));
+	if (files->ca.data)
+	{
+		SET(CURLOPT_CAINFO, NULL);
+		SET(CURLOPT_CAPATH, NULL);
+	}
+	SET(CURLOPT_KEYPASSWD, ""); /* never ask for one */
+	return !failed && set_file(http, CURLOPT_CAINFO_BLOB, files->ca) &&
+		   set_file(http, CURLOPT_SSLCERT_BLOB, files->cert) &&
+		   set_file(http, CURLOPT_SSLKEY_BLOB, files->key);
+}
+
+static void
+send_to(PulsarHttp *http, const char *url)
+{
+	PulsarTlsFiles files = {0};
+	char *former = http->url;
+
+	http->url = MemoryContextStrdup(http->client->context, url);
+	if (former)
+		pfree(former);
+	free(http->body);
+	http->body = NULL;
+	http->body_size = 0;
+
+	if (pulsar_is_https(http->url) && !pulsar_tls_read_files(http->client, &files, &http->error))
+		http->done = true;
+	else if (!configure_tls(http, &files) ||
+			 curl_easy_setopt(http->easy, CURLOPT_URL, http->url) != CURLE_OK ||
+			 curl_easy_setopt(http->easy, CURLOPT_HTTPHEADER, http->headers) != CURLE_OK ||
+			 curl_multi_add_handle(http->multi, http->easy) != CURLM_OK)
+		fail(http, "libcurl refused it");
+	pulsar_client_stir(http->client);
 }
 
 static void
@@ -88,88 +166,101 @@ try_host(PulsarHttp *http)
 						 http->path[0] == '/' ? "" : "/admin/v2/", http->path);
 
 	http->hosts_tried++;
-	if (curl_easy_setopt(http->easy, CURLOPT_URL, url) != CURLE_OK ||
-		curl_multi_add_handle(http->multi, http->easy) != CURLM_OK)
-		fail(http, "libcurl refused it");
+	send_to(http, url);
 	pfree(url);
-	pulsar_client_stir(http->client);
+}
+
+static bool
+add_header(PulsarHttp *http, const char *name, const char *value)
+{
+	char *line = psprintf("%s%s", name, value);
+	struct curl_slist *headers = curl_slist_append(http->headers, line);
+
+	pfree(line);
+	if (headers)
+		http->headers = headers;
+	return headers != NULL;
+}
+
+/* Sends a request to the cluster, once there is a token for it. */
+static void
+begin(PulsarHttp *http)
+{
+	PulsarClient *client = http->client;
+	const char *token;
+
+	if (!pulsar_auth_token(client, &token, &http->error))
+	{
+		http->done = pulsar_failed(&http->error);
+		if (http->done)
+			pulsar_client_stir(client);
+		return;
+	}
+	http->token = token ? MemoryContextStrdup(client->context, token) : NULL;
+	if (add_header(http, "Content-Type: ", "application/json") &&
+		(token == NULL || add_header(http, "Authorization: Bearer ", token)))
+		try_host(http);
+	else
+		fail(http, "libcurl could not be set up");
 }
 
 static bool
 configure(PulsarHttp *http, const char *method, const char *body)
 {
 	const PulsarServer *server = http->client->server;
-	const char *schemes = http->client->admin_url.tls ? "https" : "http,https";
-	CURL *easy = http->easy;
 	bool failed = false;
 
-#define SET(option, value) (failed |= curl_easy_setopt(easy, option, value) != CURLE_OK)
 	SET(CURLOPT_CUSTOMREQUEST, method);
 	if (strcmp(method, "GET") != 0)
 		SET(CURLOPT_COPYPOSTFIELDS, body ? body : "");
-	SET(CURLOPT_HTTPHEADER, http->headers);
 	SET(CURLOPT_WRITEFUNCTION, collect_body);
 	SET(CURLOPT_WRITEDATA, http);
 	SET(CURLOPT_ERRORBUFFER, http->reason);
 	SET(CURLOPT_CONNECTTIMEOUT_MS, (long) server->connect_timeout);
-	SET(CURLOPT_TIMEOUT_MS, (long) server->request_timeout);
+	SET(CURLOPT_TIMEOUT_MS,
+		(long) (http->path ? server->request_timeout : server->connect_timeout));
 	SET(CURLOPT_TCP_NODELAY, (long) server->tcp_nodelay);
 	SET(CURLOPT_NOSIGNAL, 1L);
 	SET(CURLOPT_QUICK_EXIT, 1L); /* abandon a name lookup rather than wait for it */
 	SET(CURLOPT_PROXY, "");		 /* whatever the server's environment says */
-
-	/* A broker that does not own a topic answers 307. */
-	SET(CURLOPT_FOLLOWLOCATION, 1L);
-	SET(CURLOPT_MAXREDIRS, MAX_REDIRECTS);
-	SET(CURLOPT_PROTOCOLS_STR, schemes);
-	SET(CURLOPT_REDIR_PROTOCOLS_STR, schemes);
-#undef SET
+	SET(CURLOPT_PROTOCOLS_STR, "http,https");
 
 	return !failed &&
 		   curl_multi_setopt(http->multi, CURLMOPT_SOCKETFUNCTION, track_socket) == CURLM_OK &&
 		   curl_multi_setopt(http->multi, CURLMOPT_SOCKETDATA, http) == CURLM_OK;
 }
 
-PulsarHttp *
-pulsar_http_start(PulsarClient *client, const char *method, const char *path, const char *body)
+static PulsarHttp *
+create(PulsarClient *client, const char *method, const char *path, const char *body)
 {
 	PulsarHttp *http = MemoryContextAllocZero(client->context, sizeof(PulsarHttp));
 
-	Assert(client->admin_url.count > 0);
 	http->client = client;
-	http->path = MemoryContextStrdup(client->context, path);
+	http->path = path ? MemoryContextStrdup(client->context, path) : NULL;
 	dlist_push_tail(&client->https, &http->node);
 
 	http->easy = curl_easy_init();
 	http->multi = curl_multi_init();
-	http->headers = curl_slist_append(NULL, "Content-Type: application/json");
-	if (http->easy && http->multi && http->headers && configure(http, method, body))
-		try_host(http);
-	else
+	if (!http->easy || !http->multi || !configure(http, method, body))
 		fail(http, "libcurl could not be set up");
 	return http;
 }
 
-/* The "reason" of a broker's JSON, if that is what the body is. */
-static void
-quote_reason(PulsarHttp *http)
+PulsarHttp *
+pulsar_http_start(PulsarClient *client, const char *method, const char *path, const char *body)
 {
-	static const char opening[] = "{\"reason\":\"";
-	char reason[PULSAR_ERROR_SIZE];
-	const char *at = http->body;
-	size_t length = 0;
+	Assert(client->admin_url.count > 0);
+	return create(client, method, path, body);
+}
 
-	if (at == NULL || strncmp(at, opening, strlen(opening)) != 0)
-		return;
-	for (at += strlen(opening); *at && *at != '"' && length < sizeof(reason) - 1; at++)
-	{
-		bool escaped = at[0] == '\\' && at[1] != '\0';
+PulsarHttp *
+pulsar_http_ask_issuer(PulsarClient *client, const char *url, const char *form)
+{
+	PulsarHttp *http = create(client, form ? "POST" : "GET", NULL, form);
 
-		at += escaped;
-		reason[length++] = (char) (escaped && strchr("nrt", *at) ? ' ' : *at);
-	}
-	reason[length] = '\0';
-	pulsar_quote_peer(&http->error, reason);
+	if (!http->done)
+		send_to(http, url);
+	return http;
 }
 
 static int
@@ -196,6 +287,59 @@ sqlstate_of(int status)
 	}
 }
 
+/* A broker also answers 401 to a role that it knows, but that is no administrator. */
+static bool
+is_about_rights(const char *reason)
+{
+	return strstr(reason, "Unauthorized to") || strstr(reason, "super-user") ||
+		   strstr(reason, "permission");
+}
+
+static void
+take_status(PulsarHttp *http, int status)
+{
+	int sqlstate = sqlstate_of(status);
+	char *reason;
+
+	http->done = true;
+	http->status = status;
+	if (status / 100 == 2)
+		return;
+	pulsar_set_error(&http->error, sqlstate, sqlstate != ERRCODE_CONNECTION_FAILURE,
+					 "the %s answered HTTP %d", http->path ? "broker" : "OAuth2 issuer", status);
+	if (http->path == NULL)
+		return;
+	if ((reason = pulsar_top_member(http->body, "reason")) != NULL)
+		pulsar_quote_peer(&http->error, pulsar_unless_it_holds(reason, http->token));
+	if (status == 401 && reason && is_about_rights(reason))
+		http->error.sqlstate = ERRCODE_INSUFFICIENT_PRIVILEGE;
+	else if (status == 401)
+		pulsar_auth_refused(http->client, http->token, &http->error);
+	if (reason)
+		pfree(reason);
+}
+
+/*
+ * A broker that does not own a topic answers 307, and the one that does needs our credentials too.
+ * No other redirect is followed, since it would more likely lead to a stranger's login page.
+ */
+static void
+follow(PulsarHttp *http)
+{
+	char *location = NULL;
+
+	curl_easy_getinfo(http->easy, CURLINFO_REDIRECT_URL, &location);
+	if (location == NULL || ++http->redirects > MAX_REDIRECTS)
+		fail(http, "its redirects lead nowhere");
+	else if (pulsar_is_https(http->url) && !pulsar_is_https(location))
+	{
+		fail(http, "it was redirected to an address without TLS");
+		http->error.lasting = true;
+	}
+	else
+		send_to(http, location);
+}
+
 static void
 finish(PulsarHttp *http, CURLcode result)
 {
@@ -209,24 +353,25 @@ finish(PulsarHttp *http, CURLcode result)
 
 	if (result == CURLE_OK)
 	{
-		int sqlstate = sqlstate_of((int) status);
-
-		http->done = true;
-		http->status = (int) status;
-		if (status / 100 == 2)
-			return;
-		pulsar_set_error(&http->error, sqlstate, sqlstate != ERRCODE_CONNECTION_FAILURE,
-						 "the broker answered HTTP %d", http->status);
-		quote_reason(http);
+		if (status == 307 && http->path)
+			follow(http);
+		else
+			take_status(http, (int) status);
 		return;
 	}
 
 	/* Another host may be tried only if this one cannot have acted. */
-	if (sent > 0 || http->hosts_tried == client->admin_url.count)
+	if (sent > 0 || http->redirects > 0 || http->path == NULL ||
+		http->hosts_tried == client->admin_url.count)
+	{
 		fail(http, result == CURLE_WRITE_ERROR ? "the answer is longer than 32 MB"
 				   : http->reason[0]		   ? http->reason
 											   : curl_easy_strerror(result));
-	client->admin_host = (client->admin_host + 1) % client->admin_url.count;
+		http->error.lasting = result == CURLE_PEER_FAILED_VERIFICATION ||
+							  result == CURLE_SSL_CERTPROBLEM || result == CURLE_SSL_CACERT_BADFILE;
+	}
+	if (http->path)
+		client->admin_host = (client->admin_host + 1) % client->admin_url.count;
 	if (!http->done)
 		try_host(http);
 }
@@ -240,7 +385,7 @@ pulsar_http_run(PulsarHttp *http)
 	CURLMsg *message;
 	int count;
 
-	if (http->done)
+	if (http->done || http->url == NULL)
 		return;
 
 	/* libcurl resolves names in a thread, which must not inherit the server's signals. */
@@ -266,6 +411,8 @@ pulsar_http_watch(PulsarHttp *http, PulsarWatch *watch)
 {
 	long timeout = -1;
 
+	if (!http->done && http->url == NULL)
+		begin(http);
 	if (http->done)
 		return;
 	for (int i = 0; i < http->nsockets; i++)
@@ -291,6 +438,11 @@ pulsar_http_free(PulsarHttp *http)
 {
 	dlist_delete(&http->node);
 	pulsar_http_release(http);
-	pfree(http->path);
+	if (http->path)
+		pfree(http->path);
+	if (http->url)
+		pfree(http->url);
+	if (http->token)
+		pfree(http->token);
 	pfree(http);
 }

@@ -1,6 +1,6 @@
 /*
  * http.h
- *	  One request to a cluster's REST interface.
+ *	  One request to a cluster's REST interface, or to the issuer of its tokens.
  */
 #ifndef PULSAR_HTTP_H
 #define PULSAR_HTTP_H
@@ -15,8 +15,11 @@ typedef struct PulsarHttp
 {
 	dlist_node node;
 	PulsarClient *client;
-	char *path;
+	char *path;	 /* NULL for a request to an issuer */
+	char *url;	 /* NULL until it has begun */
+	char *token; /* that it carries, or NULL */
 	int hosts_tried;
+	int redirects;
 
 	/* The outcome.  "error" is set for any status outside 2xx, and if none came. */
 	bool done;
@@ -41,6 +44,10 @@ typedef struct PulsarHttp
  * or NULL. */
 extern PulsarHttp *pulsar_http_start(PulsarClient *client, const char *method, const char *path,
 									 const char *body);
+
+/* POSTs "form", or GETs if that is NULL.  It carries none of the mapping's credentials. */
+extern PulsarHttp *pulsar_http_ask_issuer(PulsarClient *client, const char *url, const char *form);
+
 extern void pulsar_http_free(PulsarHttp *http);
 
 /* Percent-encodes all of "text" but its slashes.  The result is palloc'd. */

@@ -1,6 +1,6 @@
 /*
  * socket.c
- *	  A TCP stream that never blocks.
+ *	  A TCP or TLS stream that never blocks.
  */
 #include "postgres.h"
 
@@ -37,6 +37,7 @@ forget_addresses(PulsarSocket *sock)
 void
 pulsar_socket_close(PulsarSocket *sock)
 {
+	pulsar_tls_close(&sock->tls);
 	close_descriptor(sock);
 	forget_addresses(sock);
 }
@@ -49,9 +50,16 @@ fail_to_connect(PulsarSocket *sock, const char *reason)
 }
 
 void
-pulsar_socket_open(PulsarSocket *sock, const PulsarAddress *address, bool nodelay)
+pulsar_socket_open(PulsarSocket *sock, PulsarClient *client, const PulsarAddress *address)
 {
-	*sock = (PulsarSocket){.address = *address, .nodelay = nodelay, .fd = PGINVALID_SOCKET};
+	*sock = (PulsarSocket){.address = *address,
+						   .nodelay = client->server->tcp_nodelay,
+						   .secured = !client->url.tls,
+						   .fd = PGINVALID_SOCKET};
+	if (!sock->secured)
+		pulsar_tls_open(&sock->tls, client, address, &sock->error);
+	if (pulsar_failed(&sock->error))
+		return;
 	sock->resolver = pulsar_resolver_start(address->host, address->port);
 	if (sock->resolver == NULL)
 		fail_to_connect(sock, strerror(errno));
@@ -97,12 +105,9 @@ dial_outcome(const PulsarSocket *sock)
 	return getsockopt(sock->fd, SOL_SOCKET, SO_ERROR, &cause, &size) < 0 ? errno : cause;
 }
 
-bool
-pulsar_socket_connect(PulsarSocket *sock)
+static bool
+connect_tcp(PulsarSocket *sock)
 {
-	if (sock->connected || pulsar_failed(&sock->error))
-		return sock->connected;
-
 	if (!sock->resolved)
 	{
 		const char *problem;
@@ -139,6 +144,16 @@ pulsar_socket_connect(PulsarSocket *sock)
 	return true;
 }
 
+bool
+pulsar_socket_connect(PulsarSocket *sock)
+{
+	if (pulsar_failed(&sock->error) || (!sock->connected && !connect_tcp(sock)))
+		return false;
+	if (!sock->secured)
+		sock->secured = pulsar_tls_connect(&sock->tls, sock->fd, &sock->error);
+	return sock->secured;
+}
+
 static int
 transferred(PulsarSocket *sock, ssize_t result)
 {
@@ -153,18 +168,30 @@ transferred(PulsarSocket *sock, ssize_t result)
 int
 pulsar_socket_read(PulsarSocket *sock, char *buffer, int size)
 {
+	if (pulsar_failed(&sock->error))
+		return 0;
+	if (sock->tls.ssl)
+		return pulsar_tls_read(&sock->tls, buffer, size, &sock->error);
 	return transferred(sock, recv(sock->fd, buffer, size, 0));
 }
 
 int
 pulsar_socket_write(PulsarSocket *sock, const char *buffer, int size)
 {
+	if (pulsar_failed(&sock->error))
+		return 0;
+	if (sock->tls.ssl)
+		return pulsar_tls_write(&sock->tls, buffer, size, &sock->error);
 	return transferred(sock, send(sock->fd, buffer, size, 0)); /* the server ignores SIGPIPE */
 }
 
 void
 pulsar_socket_watch(const PulsarSocket *sock, bool writing, PulsarWatch *watch)
 {
+	writing = (writing && sock->secured) || sock->tls.wants_write;
+	if (sock->tls.unread)
+		watch->deadline = 0;
+
 	if (!sock->resolved)
 		pulsar_watch_socket(watch, pulsar_resolver_fd(sock->resolver), WL_SOCKET_READABLE);
 	else if (!sock->connected)

@@ -4,8 +4,11 @@
  */
 #include "postgres.h"
 
+#include "access/reloptions.h"
 #include "access/table.h"
+#include "catalog/pg_user_mapping.h"
 #include "commands/defrem.h"
+#include "common/string.h"
 #include "foreign/foreign.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
@@ -18,6 +21,7 @@
 #include "store/work.h"
 #include "wire/frame.h"
 #include "wire/name.h"
+#include "wire/token.h"
 #include "wire/url.h"
 
 #define MAX_TIMEOUT_MS (3600 * 1000)
@@ -38,16 +42,51 @@ enum
 };
 
 const char *const pulsar_server_options[] = {
-	"url",
-	"admin_url",
-	"listener_name",
-	"connect_timeout",
-	"request_timeout",
-	"tcp_nodelay",
-	"namespace",
-	"auto_create_topics",
+	"url",		   "admin_url",		  "listener_name",
+	"tls_ca_file", "connect_timeout", "request_timeout",
+	"tcp_nodelay", "namespace",		  "auto_create_topics",
 	NULL,
 };
+
+const char *const pulsar_mapping_options[] = {
+	"token",
+	"token_file",
+	"tls_cert_file",
+	"tls_key_file",
+	"oauth2_issuer_url",
+	"oauth2_credentials_file",
+	"oauth2_audience",
+	"oauth2_scope",
+	"encryption_key_dir",
+	NULL,
+};
+
+/* The options that are kept as text, and that a client depends on. */
+#define TEXT_OPTION(name)                                                                          \
+	{                                                                                              \
+#name, offsetof(PulsarServer, name)                                                        \
+	}
+static const struct
+{
+	const char *name;
+	size_t offset;
+} text_options[] = {
+	TEXT_OPTION(url),
+	TEXT_OPTION(admin_url),
+	TEXT_OPTION(listener_name),
+	TEXT_OPTION(tls_ca_file),
+	TEXT_OPTION(token),
+	TEXT_OPTION(token_file),
+	TEXT_OPTION(tls_cert_file),
+	TEXT_OPTION(tls_key_file),
+	TEXT_OPTION(oauth2_issuer_url),
+	TEXT_OPTION(oauth2_credentials_file),
+	TEXT_OPTION(oauth2_audience),
+	TEXT_OPTION(oauth2_scope),
+	TEXT_OPTION(encryption_key_dir),
+};
+
+#define TEXT_OF(server, i) (*(char **) ((char *) (server) + text_options[i].offset))
 
 static uint64 version;
 static Oid watched_table;
@@ -78,6 +117,7 @@ pulsar_configuration_version(void)
 	if (version == 0)
 	{
 		CacheRegisterSyscacheCallback(FOREIGNSERVEROID, server_invalidated, 0);
+		CacheRegisterSyscacheCallback(USERMAPPINGOID, server_invalidated, 0);
 		CacheRegisterRelcacheCallback(relation_invalidated, 0);
 		version = 1;
 	}
@@ -112,9 +152,6 @@ checked_url(DefElem *option, PulsarUrlKind kind)
 				errmsg("invalid value for \"%s\": %s", option->defname, problem),
 				errhint("Write it like \"%s\".",
 						kind == PULSAR_URL_BROKER ? "pulsar://host:6650" : "http://host:8080"));
-	if (url.tls && kind == PULSAR_URL_BROKER)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("pulsar+ssl:// URLs are not supported"));
 	return defGetString(option);
 }
 
@@ -152,6 +189,35 @@ checked_namespace(DefElem *option)
 	return defGetString(option);
 }
 
+bool
+pulsar_option_is_path(const char *name)
+{
+	return pg_str_endswith(name, "_file") || pg_str_endswith(name, "_dir");
+}
+
+static char *
+checked_text(DefElem *option)
+{
+	char *value = defGetString(option);
+	PulsarBytes token = pulsar_bytes(value, (int) strlen(value));
+	const char *problem = value[0] ? NULL : "it is empty";
+	PulsarUrl url;
+
+	if (strcmp(option->defname, "token") == 0)
+	{
+		problem = pulsar_token_trim(&token);
+		value = pnstrdup(token.data, token.size);
+	}
+	else if (strcmp(option->defname, "oauth2_issuer_url") == 0 &&
+			 (problem = pulsar_parse_url(value, PULSAR_URL_ADMIN, &url)) == NULL && url.count > 1)
+		problem = "it lists more than one host";
+
+	if (problem)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for \"%s\": %s", option->defname, problem));
+	return value;
+}
+
 void
 pulsar_server_parse(List *options, PulsarServer *server)
 {
@@ -176,6 +242,8 @@ pulsar_server_parse(List *options, PulsarServer *server)
 			server->admin_url = checked_url(option, PULSAR_URL_ADMIN);
 		else if (strcmp(name, "listener_name") == 0)
 			server->listener_name = defGetString(option);
+		else if (strcmp(name, "tls_ca_file") == 0)
+			server->tls_ca_file = checked_text(option);
 		else if (strcmp(name, "connect_timeout") == 0)
 			server->connect_timeout = checked_timeout(option);
 		else if (strcmp(name, "request_timeout") == 0)
@@ -192,6 +260,63 @@ pulsar_server_parse(List *options, PulsarServer *server)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a server with \"admin_url\" needs \"url\" too"),
 				errdetail("A server with no \"url\" is the embedded engine."));
+}
+
+#define REQUIRE(server, option, other) require((server)->option, #option, (server)->other, #other)
+
+static void
+require(const char *value, const char *name, const char *other_value, const char *other_name)
+{
+	if (value && !other_value)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a mapping with \"%s\" needs \"%s\" too", name, other_name));
+}
+
+void
+pulsar_mapping_parse(List *options, PulsarServer *server)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		DefElem *option = lfirst_node(DefElem, cell);
+
+		for (size_t i = 0; i < lengthof(text_options); i++)
+		{
+			if (strcmp(option->defname, text_options[i].name) == 0)
+				TEXT_OF(server, i) = checked_text(option);
+		}
+	}
+
+	REQUIRE(server, tls_cert_file, tls_key_file);
+	REQUIRE(server, tls_key_file, tls_cert_file);
+	REQUIRE(server, oauth2_issuer_url, oauth2_credentials_file);
+	REQUIRE(server, oauth2_credentials_file, oauth2_issuer_url);
+	REQUIRE(server, oauth2_audience, oauth2_issuer_url);
+	REQUIRE(server, oauth2_scope, oauth2_issuer_url);
+	if (!!server->token + !!server->token_file + !!server->oauth2_issuer_url > 1)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg(
+				"a mapping can have only one of \"token\", \"token_file\" and \"oauth2_issuer_url\""),
+			errhint("In the options of pulsar.connect(), a JSON null removes the old one."));
+}
+
+List *
+pulsar_mapping_get(Oid server)
+{
+	HeapTuple tuple = SearchSysCache2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(InvalidOid),
+									  ObjectIdGetDatum(server));
+	List *options;
+	Datum array;
+	bool isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		return NIL;
+	array = SysCacheGetAttr(USERMAPPINGUSERSERVER, tuple, Anum_pg_user_mapping_umoptions, &isnull);
+	options = isnull ? NIL : untransformRelOptions(array);
+	ReleaseSysCache(tuple);
+	return options;
 }
 
 static bool
@@ -238,6 +363,7 @@ named_server(const char *name)
 				errmsg("a server named \"%s\" cannot have a URL", name));
 
 	server->name = foreign->servername;
+	pulsar_mapping_parse(pulsar_mapping_get(foreign->serverid), server);
 	if (find_limit(&scan, server->name, AccessShareLock))
 		server->max_message_size = DatumGetInt32(scan.values[LIMIT_MAX_MESSAGE_SIZE]);
 	pulsar_scan_close(&scan);
@@ -301,18 +427,20 @@ pulsar_server_copy(const PulsarServer *server)
 
 	*copy = *server;
 	copy->name = copy_text(server->name);
-	copy->url = copy_text(server->url);
-	copy->admin_url = copy_text(server->admin_url);
-	copy->listener_name = copy_text(server->listener_name);
 	copy->namespace = copy_text(server->namespace);
+	for (size_t i = 0; i < lengthof(text_options); i++)
+		TEXT_OF(copy, i) = copy_text(TEXT_OF(server, i));
 	return copy;
 }
 
 bool
 pulsar_server_same(const PulsarServer *a, const PulsarServer *b)
 {
-	return pulsar_same_text(a->url, b->url) && pulsar_same_text(a->admin_url, b->admin_url) &&
-		   pulsar_same_text(a->listener_name, b->listener_name) &&
-		   a->connect_timeout == b->connect_timeout && a->request_timeout == b->request_timeout &&
+	for (size_t i = 0; i < lengthof(text_options); i++)
+	{
+		if (!pulsar_same_text(TEXT_OF(a, i), TEXT_OF(b, i)))
+			return false;
+	}
+	return a->connect_timeout == b->connect_timeout && a->request_timeout == b->request_timeout &&
 		   a->tcp_nodelay == b->tcp_nodelay && a->auto_create_topics == b->auto_create_topics;
 }

@@ -23,6 +23,18 @@ typedef struct PulsarServer
 	bool tcp_nodelay;
 	bool auto_create_topics;
 	int max_message_size; /* as last heard from a broker */
+	char *tls_ca_file;	  /* or NULL, for the system's CAs */
+
+	/* Of its mapping.  Each may be NULL, and at most one source of tokens is set. */
+	char *token;
+	char *token_file;
+	char *tls_cert_file; /* set if and only if the next is */
+	char *tls_key_file;
+	char *oauth2_issuer_url; /* likewise */
+	char *oauth2_credentials_file;
+	char *oauth2_audience;
+	char *oauth2_scope;
+	char *encryption_key_dir;
 } PulsarServer;
 
 #endif

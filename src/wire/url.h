@@ -31,4 +31,10 @@ typedef struct PulsarUrl
 /* The parts of the result are palloc'd. */
 extern const char *pulsar_parse_url(const char *text, PulsarUrlKind kind, PulsarUrl *url);
 
+static inline bool
+pulsar_is_https(const char *text)
+{
+	return pg_strncasecmp(text, "https://", strlen("https://")) == 0;
+}
+
 #endif

@@ -1,0 +1,13 @@
+/*
+ * secret.h
+ *	  Statements that may hold a secret.
+ */
+#ifndef PULSAR_SECRET_H
+#define PULSAR_SECRET_H
+
+#include "fmgr.h"
+
+/* Calls "function", and keeps the statement, and any that called it, out of its errors. */
+extern Datum pulsar_call_discreetly(PGFunction function, FunctionCallInfo fcinfo);
+
+#endif

@@ -1,0 +1,108 @@
+/*
+ * auth.c
+ *	  The credentials of a server's mapping.  Files are read each time that they are needed.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/memutils.h"
+
+#include "client/auth.h"
+#include "client/file.h"
+#include "client/oauth2.h"
+#include "wire/token.h"
+
+const char *
+pulsar_auth_method(const PulsarServer *server)
+{
+	if (server->token || server->token_file || server->oauth2_issuer_url)
+		return "token";
+	return server->tls_cert_file ? "tls" : NULL;
+}
+
+static const char *
+read_token(PulsarClient *client, PulsarError *error)
+{
+	const char *path = client->server->token_file;
+	PulsarBytes text = pulsar_read_file(client->scratch, "token_file", path, error);
+	const char *problem = text.data ? pulsar_token_trim(&text) : NULL;
+	char *token;
+
+	if (problem)
+		pulsar_refuse(error, ERRCODE_CONFIG_FILE_ERROR, "token_file holds no token: %s", problem);
+	if (problem || text.data == NULL)
+		return NULL;
+	token = MemoryContextAllocZero(client->scratch, text.size + 1);
+	return memcpy(token, text.data, text.size);
+}
+
+bool
+pulsar_auth_token(PulsarClient *client, const char **token, PulsarError *error)
+{
+	const PulsarServer *server = client->server;
+
+	if (server->token_file)
+		return (*token = read_token(client, error)) != NULL;
+	if (server->oauth2_issuer_url)
+		return (*token = pulsar_oauth2_token(client, error)) != NULL;
+	*token = server->token;
+	return true;
+}
+
+void
+pulsar_auth_spent(PulsarClient *client, const char *token)
+{
+	if (token && client->server->oauth2_issuer_url)
+		pulsar_oauth2_spent(token);
+}
+
+static char *
+claim(PulsarClient *client, const char *token, const char *name)
+{
+	MemoryContext caller = MemoryContextSwitchTo(client->scratch);
+	char *value = token ? pulsar_token_claim(token, name) : NULL;
+
+	MemoryContextSwitchTo(caller);
+	return value;
+}
+
+/* A broker does not say why. */
+void
+pulsar_auth_refused(PulsarClient *client, const char *token, PulsarError *error)
+{
+	const char *expiry = claim(client, token, "exp");
+	pg_time_t expires_at = expiry ? strtoll(expiry, NULL, 10) : 0;
+
+	pulsar_auth_spent(client, token);
+	if (expires_at > 0 && expires_at <= timestamptz_to_time_t(GetCurrentTimestamp()))
+		pulsar_refuse(error, error->sqlstate, "the broker refused a token that expired at %s",
+					  timestamptz_to_str(time_t_to_timestamptz(expires_at)));
+	else if (pulsar_auth_method(client->server) == NULL)
+		pulsar_refuse(error, error->sqlstate,
+					  "the broker requires credentials, and the server's mapping has none");
+}
+
+uint64
+pulsar_auth_identity(PulsarClient *client)
+{
+	const PulsarServer *server = client->server;
+	const char *path = server->oauth2_credentials_file;
+	const char *identity = NULL;
+	PulsarError ignored;
+
+	if (path == NULL && server->token == NULL)
+		path = server->tls_cert_file;
+	if (server->token_file)
+	{
+		const char *token = read_token(client, &ignored);
+		const char *subject = claim(client, token, "sub");
+
+		identity = subject ? subject : token;
+	}
+	else if (path)
+		identity = pulsar_read_file(client->scratch, "", path, &ignored).data;
+
+	if (identity == NULL || identity[0] == '\0')
+		return 0;
+	return hash_bytes_extended((const unsigned char *) identity, (int) strlen(identity), 0) | 1;
+}

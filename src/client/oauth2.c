@@ -1,0 +1,263 @@
+/*
+ * oauth2.c
+ *	  The client credentials grant: ask the issuer for its token endpoint, and that for a token.
+ *
+ * Each query has a client of its own, and issuers ration tokens, so the process keeps them.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "client/file.h"
+#include "client/http.h"
+#include "client/oauth2.h"
+#include "wire/member.h"
+#include "wire/token.h"
+
+#define KEPT_TOKENS 8
+#define DEFAULT_LIFETIME_S 3600
+#define MAX_LIFETIME_S 86400
+
+/* These spare the issuer: how long a failure stands, and a token that brokers refuse. */
+#define FAILURE_MS 2000
+#define MIN_USE_MS 3000
+
+typedef struct Kept
+{
+	char *request; /* the issuer and the form; NULL in an unused slot */
+	char *token;   /* in the same allocation */
+	TimestampTz fetched_at;
+	TimestampTz renew_at;
+} Kept;
+
+typedef struct PulsarOauth2
+{
+	PulsarHttp *http; /* NULL unless a token is being fetched */
+	bool discovered;  /* "http" is to the token endpoint */
+	char *form;		  /* what it is fetched with */
+	PulsarError error;
+	TimestampTz failed_at;
+} PulsarOauth2;
+
+static Kept kept[KEPT_TOKENS];
+
+static void
+add_field(StringInfo form, const char *name, const char *value)
+{
+	if (value)
+		appendStringInfo(form, "&%s=%s", name, pulsar_http_encode(value));
+}
+
+static char *
+make_form(const PulsarServer *server, PulsarError *error)
+{
+	PulsarBytes file = pulsar_read_file(CurrentMemoryContext, "oauth2_credentials_file",
+										server->oauth2_credentials_file, error);
+	const char *id = pulsar_top_member(file.data, "client_id");
+	const char *secret = pulsar_top_member(file.data, "client_secret");
+	StringInfoData form;
+
+	if (file.data && (id == NULL || secret == NULL))
+		pulsar_refuse(
+			error, ERRCODE_CONFIG_FILE_ERROR,
+			"oauth2_credentials_file holds no JSON object with \"client_id\" and \"client_secret\"");
+	if (id == NULL || secret == NULL)
+		return NULL;
+
+	initStringInfo(&form);
+	appendStringInfoString(&form, "grant_type=client_credentials");
+	add_field(&form, "client_id", id);
+	add_field(&form, "client_secret", secret);
+	add_field(&form, "audience", server->oauth2_audience);
+	add_field(&form, "scope", server->oauth2_scope);
+	return form.data;
+}
+
+static char *
+request_of(const PulsarServer *server, const char *form)
+{
+	return psprintf("%s %s", server->oauth2_issuer_url, form);
+}
+
+/* The slot of this request, or else the one that would be missed least. */
+static Kept *
+slot_for(const char *request)
+{
+	Kept *oldest = &kept[0];
+
+	for (Kept *slot = kept; slot < kept + KEPT_TOKENS; slot++)
+	{
+		if (pulsar_same_text(slot->request, request))
+			return slot;
+		if (slot->renew_at < oldest->renew_at)
+			oldest = slot;
+	}
+	return oldest;
+}
+
+static void
+keep(const char *request, PulsarBytes token, int64 lifetime_s)
+{
+	Kept *slot = slot_for(request);
+	size_t size = strlen(request) + 1;
+	char *both = MemoryContextAllocZero(TopMemoryContext, size + token.size + 1);
+
+	if (slot->request)
+		pfree(slot->request);
+	slot->request = memcpy(both, request, size);
+	slot->token = memcpy(both + size, token.data, token.size);
+	slot->fetched_at = GetCurrentTimestamp();
+
+	/* Nine tenths of its life. */
+	lifetime_s = Max(Min(lifetime_s, MAX_LIFETIME_S), 1);
+	slot->renew_at = TimestampTzPlusMilliseconds(slot->fetched_at, lifetime_s * 900);
+}
+
+void
+pulsar_oauth2_spent(const char *token)
+{
+	for (Kept *slot = kept; slot < kept + KEPT_TOKENS; slot++)
+	{
+		if (pulsar_same_text(slot->token, token))
+			slot->renew_at =
+				Min(slot->renew_at, TimestampTzPlusMilliseconds(slot->fetched_at, MIN_USE_MS));
+	}
+}
+
+static PulsarUrl
+issuer_of(const PulsarServer *server)
+{
+	PulsarUrl issuer;
+
+	if (pulsar_parse_url(server->oauth2_issuer_url, PULSAR_URL_ADMIN, &issuer))
+		elog(ERROR, "server \"%s\" has an unchecked URL", server->name);
+	return issuer;
+}
+
+static void
+discover(PulsarClient *client, const char *form)
+{
+	PulsarOauth2 *oauth2 = client->oauth2;
+	PulsarUrl issuer = issuer_of(client->server);
+	char *url = psprintf("%s://%s%s/.well-known/openid-configuration",
+						 issuer.tls ? "https" : "http", issuer.addresses[0].label, issuer.path);
+
+	pulsar_clear_error(&oauth2->error);
+	oauth2->form = MemoryContextStrdup(client->context, form);
+	oauth2->discovered = false;
+	oauth2->http = pulsar_http_ask_issuer(client, url, NULL);
+}
+
+static const char *
+find_token(PulsarClient *client, PulsarError *error)
+{
+	PulsarOauth2 *oauth2 = client->oauth2;
+	TimestampTz now = GetCurrentTimestamp();
+	char *form = make_form(client->server, error);
+	char *request;
+	Kept *slot;
+
+	if (form == NULL)
+		return NULL;
+	request = request_of(client->server, form);
+	slot = slot_for(request);
+	if (pulsar_same_text(slot->request, request) && now < slot->renew_at)
+		return pstrdup(slot->token);
+
+	if (pulsar_failed(&oauth2->error) &&
+		!TimestampDifferenceExceeds(oauth2->failed_at, now, FAILURE_MS))
+		*error = oauth2->error;
+	else
+		discover(client, form);
+	return NULL;
+}
+
+const char *
+pulsar_oauth2_token(PulsarClient *client, PulsarError *error)
+{
+	MemoryContext caller;
+	const char *token;
+
+	if (client->oauth2 == NULL)
+		client->oauth2 = MemoryContextAllocZero(client->context, sizeof(PulsarOauth2));
+	if (client->oauth2->http)
+		return NULL;
+	caller = MemoryContextSwitchTo(client->scratch);
+	token = find_token(client, error);
+	MemoryContextSwitchTo(caller);
+	return token;
+}
+
+static void
+take_endpoint(PulsarClient *client, const char *answer)
+{
+	PulsarOauth2 *oauth2 = client->oauth2;
+	const char *url = pulsar_top_member(answer, "token_endpoint");
+
+	if (url == NULL)
+		pulsar_refuse(&oauth2->error, ERRCODE_PROTOCOL_VIOLATION,
+					  "the OAuth2 issuer names no token endpoint");
+	else if (issuer_of(client->server).tls && !pulsar_is_https(url))
+		pulsar_refuse(&oauth2->error, ERRCODE_CONNECTION_FAILURE,
+					  "the OAuth2 issuer names a token endpoint without TLS");
+	else
+	{
+		oauth2->discovered = true;
+		oauth2->http = pulsar_http_ask_issuer(client, url, oauth2->form);
+	}
+}
+
+static void
+take_token(PulsarClient *client, const char *answer)
+{
+	const char *text = pulsar_top_member(answer, "access_token");
+	const char *lifetime = pulsar_top_member(answer, "expires_in");
+	PulsarBytes token = pulsar_bytes(text, text ? (int) strlen(text) : 0);
+
+	if (text == NULL || pulsar_token_trim(&token))
+		pulsar_refuse(&client->oauth2->error, ERRCODE_PROTOCOL_VIOLATION,
+					  "the OAuth2 issuer gave no usable token");
+	else
+		keep(request_of(client->server, client->oauth2->form), token,
+			 lifetime ? strtoll(lifetime, NULL, 10) : DEFAULT_LIFETIME_S);
+}
+
+/* Only the code is shown, since a description might repeat the secret. */
+static void
+take_failure(PulsarOauth2 *oauth2, const PulsarHttp *http)
+{
+	const char *code = pulsar_top_member(http->body, "error");
+
+	oauth2->error = http->error;
+	if (http->status != 0 && http->error.lasting)
+		oauth2->error.sqlstate = ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION;
+	if (code && code[strspn(code, "abcdefghijklmnopqrstuvwxyz_")] == '\0')
+		pulsar_quote_peer(&oauth2->error, code);
+}
+
+void
+pulsar_oauth2_run(PulsarClient *client)
+{
+	PulsarOauth2 *oauth2 = client->oauth2;
+	PulsarHttp *http = oauth2->http;
+	MemoryContext caller;
+
+	if (http == NULL || !http->done)
+		return;
+	caller = MemoryContextSwitchTo(client->scratch);
+	oauth2->http = NULL;
+	if (pulsar_failed(&http->error))
+		take_failure(oauth2, http);
+	else if (oauth2->discovered)
+		take_token(client, http->body);
+	else
+		take_endpoint(client, http->body);
+	MemoryContextSwitchTo(caller);
+
+	pulsar_http_free(http);
+	if (oauth2->http == NULL)
+		pfree(oauth2->form);
+	if (pulsar_failed(&oauth2->error))
+		oauth2->failed_at = GetCurrentTimestamp();
+	pulsar_client_stir(client);
+}

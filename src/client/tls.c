@@ -1,0 +1,275 @@
+/*
+ * tls.c
+ *	  TLS through OpenSSL.
+ *
+ * The process's error queue is shared with the server's own use of OpenSSL, so it is emptied before
+ * each call whose outcome depends on it, and after each failure.
+ */
+#include "postgres.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+
+#include "client/file.h"
+#include "client/tls.h"
+
+/* Loading the system's CAs takes longer than a handshake, so they are kept for a while. */
+#define SYSTEM_CAS_MS 60000
+
+#define READ_AHEAD_SIZE (64 * 1024)
+
+static X509_STORE *system_cas;
+static TimestampTz system_cas_loaded_at;
+
+bool
+pulsar_tls_read_files(PulsarClient *client, PulsarTlsFiles *files, PulsarError *error)
+{
+	const PulsarServer *server = client->server;
+
+	*files = (PulsarTlsFiles){0};
+	if (server->tls_ca_file)
+		files->ca = pulsar_read_file(client->scratch, "tls_ca_file", server->tls_ca_file, error);
+	if (server->tls_cert_file)
+	{
+		files->key = pulsar_read_file(client->scratch, "tls_key_file", server->tls_key_file, error);
+		files->cert =
+			pulsar_read_file(client->scratch, "tls_cert_file", server->tls_cert_file, error);
+	}
+	return !pulsar_failed(error);
+}
+
+static bool
+trust_system(SSL_CTX *context)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (system_cas == NULL || TimestampDifferenceExceeds(system_cas_loaded_at, now, SYSTEM_CAS_MS))
+	{
+		X509_STORE_free(system_cas);
+		system_cas = X509_STORE_new();
+		if (system_cas == NULL || !X509_STORE_set_default_paths(system_cas))
+			return false;
+		system_cas_loaded_at = now;
+	}
+	SSL_CTX_set1_cert_store(context, system_cas);
+	return true;
+}
+
+static bool
+add_ca(SSL_CTX *context, X509 *cert, int number)
+{
+	return X509_STORE_add_cert(SSL_CTX_get_cert_store(context), cert);
+}
+
+static bool
+add_own(SSL_CTX *context, X509 *cert, int number)
+{
+	return number == 0 ? SSL_CTX_use_certificate(context, cert)
+					   : SSL_CTX_add1_chain_cert(context, cert);
+}
+
+/* The empty pass phrase, here and below, keeps OpenSSL from asking for one on a terminal. */
+static bool
+add_certificates(SSL_CTX *context, PulsarBytes pem, bool (*add)(SSL_CTX *, X509 *, int))
+{
+	BIO *source = BIO_new_mem_buf(pem.data, pem.size);
+	bool added = true;
+	int count = 0;
+	X509 *cert;
+
+	while (source && added && (cert = PEM_read_bio_X509_AUX(source, NULL, NULL, "")) != NULL)
+	{
+		added = add(context, cert, count++);
+		X509_free(cert);
+	}
+	BIO_free(source);
+	return added && count > 0;
+}
+
+static const char *
+add_key(SSL_CTX *context, PulsarBytes pem)
+{
+	BIO *source = BIO_new_mem_buf(pem.data, pem.size);
+	EVP_PKEY *key = source ? PEM_read_bio_PrivateKey(source, NULL, NULL, "") : NULL;
+	const char *problem = NULL;
+
+	if (key == NULL)
+		problem = "tls_key_file holds no unencrypted private key in PEM format";
+	else if (!SSL_CTX_use_PrivateKey(context, key) || !SSL_CTX_check_private_key(context))
+		problem = "tls_key_file does not hold the key of tls_cert_file";
+	EVP_PKEY_free(key);
+	BIO_free(source);
+	return problem;
+}
+
+static const char *
+configure(SSL_CTX *context, const PulsarTlsFiles *files)
+{
+	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+	SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
+	SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+	SSL_CTX_set_read_ahead(context, true);
+	SSL_CTX_set_default_read_buffer_len(context, (size_t) READ_AHEAD_SIZE);
+	if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
+		SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+
+	if (files->ca.data == NULL && !trust_system(context))
+		return "could not load the system's certificate authorities";
+	if (files->ca.data && !add_certificates(context, files->ca, add_ca))
+		return "tls_ca_file holds no usable certificate in PEM format";
+	if (files->cert.data && !add_certificates(context, files->cert, add_own))
+		return "tls_cert_file holds no usable certificate in PEM format";
+	return files->cert.data ? add_key(context, files->key) : NULL;
+}
+
+static bool
+expect_host(SSL *ssl, const char *host)
+{
+	X509_VERIFY_PARAM *check = SSL_get0_param(ssl);
+
+	/* As in libcurl, an intermediate CA may be trusted without its root. */
+	X509_VERIFY_PARAM_set_flags(check, X509_V_FLAG_PARTIAL_CHAIN);
+	X509_VERIFY_PARAM_set_hostflags(check, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+	if (X509_VERIFY_PARAM_set1_ip_asc(check, host))
+		return true;
+
+	/* OpenSSL would take a leading dot to mean any name in the domain. */
+	return host[0] != '.' && X509_VERIFY_PARAM_set1_host(check, host, 0) &&
+		   SSL_set_tlsext_host_name(ssl, host);
+}
+
+void
+pulsar_tls_open(PulsarTls *tls, PulsarClient *client, const PulsarAddress *address,
+				PulsarError *error)
+{
+	const char *problem = NULL;
+	PulsarTlsFiles files;
+	SSL_CTX *context;
+
+	if (!pulsar_tls_read_files(client, &files, error))
+		return;
+	tls->label = address->label;
+	context = SSL_CTX_new(TLS_client_method());
+	if (context && (problem = configure(context, &files)) == NULL)
+		tls->ssl = SSL_new(context);
+	SSL_CTX_free(context);
+
+	if (problem)
+		pulsar_refuse(error, ERRCODE_CONFIG_FILE_ERROR, "%s", problem);
+	else if (tls->ssl == NULL || !expect_host(tls->ssl, address->host))
+		pulsar_fail(error, ERRCODE_CONNECTION_FAILURE, "could not set up TLS for %s", tls->label);
+	ERR_clear_error();
+}
+
+static void
+distrust(const PulsarTls *tls, long verdict, PulsarError *error)
+{
+	if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
+		pulsar_refuse(error, ERRCODE_CONNECTION_FAILURE,
+					  "the certificate of %s is for another host name", tls->label);
+	else
+		pulsar_refuse(error, ERRCODE_CONNECTION_FAILURE, "the certificate of %s is not trusted: %s",
+					  tls->label, X509_verify_cert_error_string(verdict));
+}
+
+/* Whether the peer sent an alert about our certificate.  A broker may call that an internal error.
+ */
+static bool
+refuses_certificate(const PulsarTls *tls, unsigned long code)
+{
+	int alert = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_GET_REASON(code) - SSL_AD_REASON_OFFSET : -1;
+
+	if (alert == SSL_AD_INTERNAL_ERROR)
+		return SSL_get_certificate(tls->ssl) && SSL_get0_verified_chain(tls->ssl) && !tls->heard;
+	return (alert >= SSL_AD_BAD_CERTIFICATE && alert <= SSL_AD_CERTIFICATE_UNKNOWN) ||
+		   alert == SSL_AD_UNKNOWN_CA || alert == SSL_AD_CERTIFICATE_REQUIRED;
+}
+
+static void
+prepare_call(void)
+{
+	ERR_clear_error();
+	errno = 0;
+}
+
+/* After a call that got nowhere.  Says whether it waits to write, or else may set "error". */
+static bool
+stopped(PulsarTls *tls, int result, const char *what, PulsarError *error)
+{
+	int cause = errno;
+	int outcome = SSL_get_error(tls->ssl, result);
+	unsigned long code = ERR_peek_error();
+	long verdict = SSL_get_verify_result(tls->ssl);
+	const char *reason = code ? ERR_reason_error_string(code) : NULL;
+
+	ERR_clear_error();
+	if (outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_WANT_WRITE)
+		return outcome == SSL_ERROR_WANT_WRITE;
+
+	if (reason == NULL)
+		reason = outcome == SSL_ERROR_SYSCALL && cause ? strerror(cause) : "closed by the broker";
+	if (verdict != X509_V_OK)
+		distrust(tls, verdict, error);
+	else if (refuses_certificate(tls, code))
+		pulsar_refuse(error, ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION,
+					  "%s refused the client certificate: %s", tls->label, reason);
+	else
+		pulsar_fail(error, ERRCODE_CONNECTION_FAILURE, "%s %s: %s", what, tls->label, reason);
+	return false;
+}
+
+bool
+pulsar_tls_connect(PulsarTls *tls, pgsocket fd, PulsarError *error)
+{
+	int result = 0;
+
+	prepare_call();
+	if (SSL_get_fd(tls->ssl) == fd || SSL_set_fd(tls->ssl, fd))
+		result = SSL_connect(tls->ssl);
+	tls->wants_write = result != 1 && stopped(tls, result, "no TLS handshake with", error);
+	return result == 1;
+}
+
+int
+pulsar_tls_read(PulsarTls *tls, char *buffer, int size, PulsarError *error)
+{
+	int total = 0;
+	int result;
+
+	do
+	{
+		prepare_call();
+		result = SSL_read(tls->ssl, buffer + total, size - total);
+	} while (result > 0 && (total += result) < size);
+
+	tls->heard |= total > 0;
+	tls->unread = result > 0;
+	tls->wants_write = result <= 0 && stopped(tls, result, "lost the connection to", error);
+	return total;
+}
+
+int
+pulsar_tls_write(PulsarTls *tls, const char *buffer, int size, PulsarError *error)
+{
+	int total = 0;
+	int result;
+
+	do
+	{
+		prepare_call();
+		result = SSL_write(tls->ssl, buffer + total, size - total);
+	} while (result > 0 && (total += result) < size);
+
+	if (result <= 0)
+		(void) stopped(tls, result, "lost the connection to", error);
+	return total;
+}
+
+/* Frames carry their own length, so the peer needs no notice to tell that it has them whole. */
+void
+pulsar_tls_close(PulsarTls *tls)
+{
+	SSL_free(tls->ssl);
+	*tls = (PulsarTls){0};
+}

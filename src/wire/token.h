@@ -1,0 +1,23 @@
+/*
+ * token.h
+ *	  Bearer tokens.
+ */
+#ifndef PULSAR_TOKEN_H
+#define PULSAR_TOKEN_H
+
+#include "wire/bytes.h"
+
+/* Drops the space around a token, and checks that the rest is fit for an HTTP header. */
+extern const char *pulsar_token_trim(PulsarBytes *token);
+
+/* A claim of a JSON Web Token, as palloc'd text; or NULL.  Nothing is verified. */
+extern char *pulsar_token_claim(const char *token, const char *name);
+
+/* A peer's "text", or NULL if that repeats "secret".  Either may be NULL. */
+static inline const char *
+pulsar_unless_it_holds(const char *text, const char *secret)
+{
+	return text && secret && strstr(text, secret) ? NULL : text;
+}
+
+#endif
