@@ -158,7 +158,9 @@ touch(PulsarBrokerTopic *topic)
 			topic, -1,
 			(PulsarConsumerOptions){.start = PULSAR_FIRST_POSITION, .may_create_topic = true});
 
-	if (pulsar_consumer_poll(topic->consumer))
+	/* A role that may only produce cannot make it this way, but its producer will. */
+	if (pulsar_consumer_poll(topic->consumer) ||
+		topic->consumer->handle.error.sqlstate == ERRCODE_INSUFFICIENT_PRIVILEGE)
 		pulsar_broker_created(topic, 0);
 	else if (topic->consumer->handle.error.lasting)
 	{
