@@ -9,8 +9,8 @@ EXTRA_CLEAN = $(PROTO).c $(PROTO).h $(OBJS:.o=.d) build
 
 PG_CPPFLAGS = -Isrc
 PG_CFLAGS = -pthread -Wextra -Wno-unused-parameter -Wno-sign-compare -Wno-missing-field-initializers
-WIRE_LIBS = -lprotobuf-c -llz4 -lzstd -lz -lsnappy
-SHLIB_LINK = $(WIRE_LIBS) -lssl -lcrypto -lcurl -pthread -Wl,-Bsymbolic-functions
+WIRE_LIBS = -lprotobuf-c -llz4 -lzstd -lz -lsnappy -lcrypto
+SHLIB_LINK = -lssl $(WIRE_LIBS) -lcurl -pthread -Wl,-Bsymbolic-functions
 
 # "make installcheck" runs on the embedded engine, so it leaves out what needs a broker.
 test_names = $(filter-out cluster_%,$(sort $(basename $(notdir $(wildcard $1)))))

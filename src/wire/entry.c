@@ -43,6 +43,8 @@ pulsar_entry_inspect(PulsarBytes data)
 	{
 		info.messages = reader.count;
 		info.chunk = reader.metadata->chunk_count > 1;
+		info.encrypted = reader.metadata->n_encryption_keys > 0;
+		info.locked = pulsar_entry_is_locked(&reader);
 		info.publish_time = reader.metadata->publish_time;
 		info.deliver_at = reader.metadata->deliver_at;
 	}
@@ -71,6 +73,22 @@ pulsar_entry_copy(int64 ledger, int64 id, PulsarBytes data, const int64 *unackno
 	return entry;
 }
 
+static const char *
+why_encrypted(Pulsar__Decryption outcome)
+{
+	switch (outcome)
+	{
+		case PULSAR__DECRYPTION__NO_KEY:
+			return "it is encrypted, and encryption_key_dir has no readable private key for it";
+		case PULSAR__DECRYPTION__WRONG_KEY:
+			return "it is encrypted, and the private key in encryption_key_dir does not fit";
+		case PULSAR__DECRYPTION__ALTERED:
+			return "it was altered after it was encrypted";
+		default:
+			return "it is encrypted, and the server's mapping has no encryption_key_dir";
+	}
+}
+
 const char *
 pulsar_entry_open(PulsarEntryReader *reader, PulsarBytes data)
 {
@@ -80,8 +98,8 @@ pulsar_entry_open(PulsarEntryReader *reader, PulsarBytes data)
 
 	if (problem)
 		return problem;
-	if (metadata->n_encryption_keys > 0)
-		return "it is encrypted";
+	if (metadata->n_encryption_keys > 0 && metadata->decryption != PULSAR__DECRYPTION__DONE)
+		return why_encrypted(metadata->decryption);
 	if (metadata->chunk_count > 1)
 		return "it is a chunk of a larger message";
 	if (metadata->compression == PULSAR_CODEC_NONE)

@@ -18,7 +18,9 @@
 typedef struct PulsarEntryInfo
 {
 	int messages;
-	bool chunk; /* it holds only a part of its message */
+	bool chunk;		/* it holds only a part of its message */
+	bool encrypted; /* when it was sent */
+	bool locked;	/* it still is, for want of a key */
 	int64 publish_time;
 	int64 deliver_at;
 } PulsarEntryInfo;
@@ -76,6 +78,15 @@ extern void pulsar_entry_restate(StringInfo out, const PulsarEntryReader *reader
  * would leave it.  One that cannot be read is appended whole.
  */
 extern void pulsar_entry_extract(StringInfo out, PulsarBytes data, int index);
+
+/* Whether a key that we lack is all that keeps it from being read.  It must have been peeked at. */
+static inline bool
+pulsar_entry_is_locked(const PulsarEntryReader *reader)
+{
+	return reader->metadata && reader->metadata->n_encryption_keys > 0 &&
+		   reader->metadata->decryption != PULSAR__DECRYPTION__DONE &&
+		   reader->metadata->decryption != PULSAR__DECRYPTION__ALTERED;
+}
 
 /* Whether the subscription that delivered "entry" had message "index" acknowledged already. */
 static inline bool

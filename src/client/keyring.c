@@ -1,0 +1,354 @@
+/*
+ * keyring.c
+ *	  The keys in a mapping's encryption_key_dir: NAME.public.pem and NAME.private.pem.
+ *
+ * RSA is slow, so data keys are kept, until any file in the directory changes.
+ */
+#include "postgres.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "common/hashfn.h"
+#include "utils/memutils.h"
+
+#include "client/file.h"
+#include "client/keyring.h"
+#include "wire/cipher.h"
+#include "wire/frame.h"
+
+/* Of the policy.  What they add to an entry must fit in PULSAR_FRAME_ALLOWANCE. */
+#define MAX_OWN_RECIPIENTS 4
+
+/* These bound the time and memory that a producer can cost us. */
+#define MAX_UNWRAPS 4 /* for an entry */
+#define MAX_KEPT 1024
+
+/* Random nonces are safe for 2^32 entries under one data key. */
+#define MAX_USES (1 << 28)
+
+/* Our own data key for a policy. */
+typedef struct Sealer
+{
+	char *names;
+	PulsarDataKey key;
+	int uses;
+	int count;
+	ProtobufCBinaryData recipients[MAX_OWN_RECIPIENTS];
+} Sealer;
+
+/* Someone else's. */
+typedef struct Unwrapped
+{
+	uint64 hash;
+	PulsarBytes recipient; /* as in the metadata */
+	PulsarDataKey key;	   /* of size 0 if our private key does not fit */
+} Unwrapped;
+
+typedef struct PulsarKeyring
+{
+	MemoryContext kept; /* of the two below */
+	List *sealers;
+	HTAB *unwrapped;	/* or NULL */
+	MemoryContext work; /* emptied by each call */
+	uint64 version;
+	TimestampTz checked_at;
+} PulsarKeyring;
+
+static uint64
+stamp_of(const char *directory, const char *name)
+{
+	char path[MAXPGPATH];
+	struct stat status;
+
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	if (strcmp(name, "..") == 0 || stat(path, &status) < 0)
+		return 0;
+	return hash_bytes_extended((const unsigned char *) (uint64[]){status.st_ino, status.st_size,
+																  status.st_ctime, status.st_mode,
+																  status.st_uid},
+							   5 * sizeof(uint64), 0);
+}
+
+static uint64
+survey(const char *directory)
+{
+	uint64 sum = stamp_of(directory, "");
+	DIR *listing = opendir(directory); /* AllocateDir() could raise an error */
+	const struct dirent *file;
+
+	while (listing && (file = readdir(listing)) != NULL)
+		sum += stamp_of(directory, file->d_name);
+	if (listing)
+		closedir(listing);
+	return sum;
+}
+
+static void
+forget_keys(PulsarKeyring *ring)
+{
+	ring->sealers = NIL;
+	ring->unwrapped = NULL;
+	MemoryContextReset(ring->kept);
+}
+
+static PulsarKeyring *
+current_keyring(PulsarClient *client)
+{
+	const char *directory = client->server->encryption_key_dir;
+	PulsarKeyring *ring = client->keyring;
+	uint64 version;
+
+	if (ring == NULL)
+	{
+		ring = MemoryContextAllocZero(client->context, sizeof(PulsarKeyring));
+		ring->kept =
+			AllocSetContextCreate(client->context, "pulsar data keys", ALLOCSET_SMALL_SIZES);
+		ring->work =
+			AllocSetContextCreate(client->context, "pulsar cipher", ALLOCSET_DEFAULT_SIZES);
+		client->keyring = ring;
+	}
+	if (ring->checked_at <= client->now &&
+		!TimestampDifferenceExceeds(ring->checked_at, client->now, PULSAR_KEYRING_MS))
+		return ring;
+
+	version = (directory ? survey(directory) : 0) | 1;
+	if (version != ring->version)
+		forget_keys(ring);
+	ring->version = version;
+	ring->checked_at = client->now;
+	return ring;
+}
+
+uint64
+pulsar_keyring_version(PulsarClient *client)
+{
+	return current_keyring(client)->version;
+}
+
+/* "name" has no slash. */
+static PulsarBytes
+read_key(const PulsarClient *client, const char *name, const char *half, PulsarError *error)
+{
+	char *file = psprintf("%s.%s.pem", name, half);
+
+	return pulsar_read_file(CurrentMemoryContext, psprintf("\"%s\" in encryption_key_dir", file),
+							psprintf("%s/%s", client->server->encryption_key_dir, file), error);
+}
+
+static void
+add_recipient(const PulsarClient *client, Sealer *sealer, const char *name, PulsarError *error)
+{
+	PulsarError absent;
+	PulsarError ignored;
+	PulsarBytes pem = read_key(client, name, "public", &absent);
+	ProtobufCBinaryData recipient;
+	const char *problem;
+
+	if (pem.data == NULL && (pem = read_key(client, name, "private", &ignored)).data == NULL)
+		*error = absent;
+	else if ((problem = pulsar_key_wrap(&sealer->key, name, pem, &recipient)))
+		pulsar_refuse(error, ERRCODE_CONFIG_FILE_ERROR,
+					  "cannot use the file of encryption key \"%s\": %s", name, problem);
+	else
+		sealer->recipients[sealer->count++] = recipient;
+}
+
+/* Fills "sealer" in the current context. */
+static bool
+make_sealer(const PulsarClient *client, const char *names, Sealer *sealer, PulsarError *error)
+{
+	*sealer = (Sealer){.key.size = sizeof(sealer->key.bytes)};
+	if (client->server->encryption_key_dir == NULL)
+		pulsar_refuse(
+			error, ERRCODE_CONFIG_FILE_ERROR,
+			"the topic has an encryption_key, but the server's mapping has no encryption_key_dir");
+	else if (!pg_strong_random(sealer->key.bytes, sealer->key.size))
+		pulsar_fail(error, ERRCODE_SYSTEM_ERROR, "could not generate a data key");
+
+	while (!pulsar_failed(error) && *names)
+	{
+		size_t length = strcspn(names, ",");
+
+		if (sealer->count == MAX_OWN_RECIPIENTS || strchr(names, '/'))
+			pulsar_refuse(error, ERRCODE_INVALID_PARAMETER_VALUE,
+						  "the topic's encryption_key is invalid");
+		else
+			add_recipient(client, sealer, pnstrdup(names, length), error);
+		names += length + (names[length] == ',');
+	}
+	return !pulsar_failed(error);
+}
+
+static void *
+keep(const PulsarKeyring *ring, const void *data, size_t size)
+{
+	return memcpy(MemoryContextAlloc(ring->kept, size), data, size);
+}
+
+static Sealer *
+sealer_for(const PulsarClient *client, const char *names, PulsarError *error)
+{
+	PulsarKeyring *ring = client->keyring;
+	MemoryContext caller;
+	Sealer made;
+	ListCell *cell;
+
+	foreach(cell, ring->sealers)
+	{
+		Sealer *sealer = lfirst(cell);
+
+		if (strcmp(sealer->names, names) == 0 && sealer->uses < MAX_USES)
+			return sealer;
+	}
+	if (!make_sealer(client, names, &made, error))
+		return NULL;
+
+	made.names = keep(ring, names, strlen(names) + 1);
+	for (int i = 0; i < made.count; i++)
+		made.recipients[i].data = keep(ring, made.recipients[i].data, made.recipients[i].len);
+	caller = MemoryContextSwitchTo(ring->kept);
+	ring->sealers = lcons(keep(ring, &made, sizeof(made)), ring->sealers);
+	MemoryContextSwitchTo(caller);
+	return linitial(ring->sealers);
+}
+
+PulsarBytes
+pulsar_keyring_encrypt(PulsarClient *client, const char *names, PulsarBytes entry,
+					   PulsarError *error)
+{
+	PulsarKeyring *ring = current_keyring(client);
+	PulsarEntryReader reader;
+	MemoryContext caller;
+	StringInfoData out;
+	Sealer *sealer;
+
+	initStringInfo(&out);
+	caller = MemoryContextSwitchTo(ring->work);
+	if ((sealer = sealer_for(client, names, error)) != NULL)
+	{
+		sealer->uses++;
+		if (pulsar_entry_peek(&reader, entry) ||
+			!pulsar_entry_encrypt(&out, &reader, &sealer->key, sealer->recipients, sealer->count))
+			pulsar_fail(error, ERRCODE_SYSTEM_ERROR, "could not encrypt an entry");
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(ring->work);
+
+	if (!pulsar_failed(error))
+		return pulsar_bytes_of(&out);
+	pfree(out.data);
+	return PULSAR_NO_BYTES;
+}
+
+/* What we know of a recipient's data key; or NULL if there is no private key of that name. */
+static const Unwrapped *
+unwrap(const PulsarClient *client, const Pulsar__Metadata *metadata, int index, int *unwraps)
+{
+	PulsarKeyring *ring = client->keyring;
+	PulsarBytes packed = pulsar_protobuf_bytes(true, metadata->encryption_keys[index]);
+	Unwrapped made = {hash_bytes_extended((const unsigned char *) packed.data, packed.size, 0)};
+	HASHCTL control = {
+		.keysize = sizeof(uint64), .entrysize = sizeof(Unwrapped), .hcxt = ring->kept};
+	Unwrapped *known =
+		ring->unwrapped ? hash_search(ring->unwrapped, &made.hash, HASH_FIND, NULL) : NULL;
+	PulsarRecipient recipient;
+	PulsarError ignored;
+	PulsarBytes pem;
+
+	if (known && pulsar_same_bytes(known->recipient, packed))
+		return known;
+	if (packed.size > PULSAR_FRAME_ALLOWANCE ||
+		!pulsar_entry_recipient(metadata, index, &recipient) ||
+		(pem = read_key(client, recipient.name, "private", &ignored)).data == NULL)
+		return NULL;
+	(*unwraps)++;
+	(void) pulsar_key_unwrap(recipient.wrapped, pem, &made.key);
+
+	if (known || (ring->unwrapped && hash_get_num_entries(ring->unwrapped) >= MAX_KEPT))
+		forget_keys(ring);
+	if (ring->unwrapped == NULL)
+		ring->unwrapped =
+			hash_create("pulsar data keys", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	made.recipient = pulsar_bytes(keep(ring, packed.data, packed.size), packed.size);
+	known = hash_search(ring->unwrapped, &made.hash, HASH_ENTER, NULL);
+	*known = made;
+	return known;
+}
+
+static Pulsar__Decryption
+decrypt_payload(const PulsarClient *client, const PulsarEntryReader *reader, StringInfo out)
+{
+	Pulsar__Decryption outcome = PULSAR__DECRYPTION__NO_KEY;
+	int count = (int) Min(reader->metadata->n_encryption_keys, PULSAR_MAX_RECIPIENTS);
+	int unwraps = 0;
+
+	if (client->server->encryption_key_dir == NULL)
+		return PULSAR__DECRYPTION__NO_DIRECTORY;
+	for (int i = 0; i < count && unwraps < MAX_UNWRAPS; i++)
+	{
+		const Unwrapped *found = unwrap(client, reader->metadata, i, &unwraps);
+
+		if (found && found->key.size > 0)
+			return pulsar_payload_decrypt(out, reader, &found->key) ? PULSAR__DECRYPTION__DONE
+																	: PULSAR__DECRYPTION__ALTERED;
+		if (found)
+			outcome = PULSAR__DECRYPTION__WRONG_KEY;
+	}
+	return outcome;
+}
+
+/* A message that was joined without its key holds its chunks whole, since each has its own nonce.
+ */
+static Pulsar__Decryption
+decrypt_chunks(const PulsarClient *client, PulsarBytes chunks, StringInfo out)
+{
+	Pulsar__Decryption outcome = PULSAR__DECRYPTION__DONE;
+
+	while (chunks.size > 0 && outcome == PULSAR__DECRYPTION__DONE)
+	{
+		PulsarEntryReader reader;
+		PulsarBytes chunk;
+
+		if (!pulsar_take_sized(&chunks, &chunk) || pulsar_entry_peek(&reader, chunk))
+			outcome = PULSAR__DECRYPTION__ALTERED;
+		else if (pulsar_entry_is_locked(&reader))
+			outcome = decrypt_payload(client, &reader, out);
+		else
+			pulsar_append(out, reader.rest);
+	}
+	return outcome;
+}
+
+PulsarEntry *
+pulsar_keyring_decrypt(PulsarClient *client, PulsarEntry *entry, bool stored)
+{
+	PulsarKeyring *ring = current_keyring(client);
+	MemoryContext caller = MemoryContextSwitchTo(ring->work);
+	Pulsar__Metadata changes = PULSAR__METADATA__INIT;
+	PulsarEntryReader reader;
+	StringInfoData payload;
+	StringInfoData data;
+	PulsarEntry *result;
+
+	(void) pulsar_entry_peek(&reader, entry->data);
+	initStringInfo(&payload);
+	PULSAR_SET(changes, holds_chunks, stored && reader.metadata->holds_chunks);
+	PULSAR_SET(changes, decryption,
+			   changes.holds_chunks ? decrypt_chunks(client, reader.rest, &payload)
+									: decrypt_payload(client, &reader, &payload));
+
+	initStringInfo(&data);
+	pulsar_entry_restate(&data, &reader, changes);
+	pulsar_append(&data, changes.decryption == PULSAR__DECRYPTION__DONE ? pulsar_bytes_of(&payload)
+																		: reader.rest);
+
+	MemoryContextSwitchTo(GetMemoryChunkContext(entry));
+	result = pulsar_entry_copy(entry->ledger, entry->id, pulsar_bytes_of(&data),
+							   entry->unacknowledged, entry->unacknowledged_words);
+	MemoryContextSwitchTo(caller);
+	result->origin = entry->origin;
+	pfree(entry);
+	MemoryContextReset(ring->work);
+	return result;
+}
