@@ -8,12 +8,16 @@
  * duplicate.  So nothing is sent behind an entry larger than any that the topic has accepted, and a
  * refused entry is returned to its sender, who must give it new ids.
  *
+ * An entry is encrypted each time that it is sent.  Its bytes then differ, but not its ids; and
+ *what that adds fits in the allowance that a broker gives a frame beyond its largest message.
+ *
  * A non-persistent topic has no marks, so there nothing is sent again.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
+#include "client/keyring.h"
 #include "client/producer.h"
 #include "wire/name.h"
 
@@ -39,6 +43,7 @@ attach(PulsarHandle *handle)
 	command.topic = handle->topic;
 	command.handle = handle->id;
 	command.name = ((PulsarProducer *) handle)->name;
+	PULSAR_SET(command, encrypted, ((PulsarProducer *) handle)->limits->encryption_key[0] != '\0');
 	pulsar_request_send(&handle->request, handle->conn, PULSAR__COMMAND__TYPE__PRODUCER, &command,
 						&command.request, PULSAR__COMMAND__TYPE__PRODUCER_REPLY);
 }
@@ -185,18 +190,35 @@ may_send(PulsarProducer *producer, const PulsarSend *send)
 			   producer->largest_accepted;
 }
 
-static void
-transmit(PulsarProducer *producer, PulsarSend *send)
+/* Returns false, having detached, if it must be encrypted and cannot be. */
+static bool
+write_entry(PulsarProducer *producer, const PulsarSend *send)
 {
 	PulsarHandle *handle = &producer->handle;
+	const char *names = producer->limits->encryption_key;
 	Pulsar__Send command = PULSAR__SEND__INIT;
+	PulsarError error = {0};
+	PulsarBytes entry =
+		names[0] ? pulsar_keyring_encrypt(handle->client, names, send->entry, &error) : send->entry;
 
+	if (pulsar_failed(&error))
+	{
+		pulsar_handle_fail(handle, &error);
+		return false;
+	}
 	command.handle = handle->id;
 	command.sequence_id = send->first_sequence_id;
 	PULSAR_SET(command, messages, send->count);
 	PULSAR_SET(command, highest_sequence_id, send->first_sequence_id + send->count - 1);
-	pulsar_conn_send(handle->conn, PULSAR__COMMAND__TYPE__SEND, &command, send->entry);
+	pulsar_conn_send(handle->conn, PULSAR__COMMAND__TYPE__SEND, &command, entry);
+	if (names[0])
+		pfree(unconstify(char *, entry.data));
+	return true;
+}
 
+static void
+note_sent(PulsarProducer *producer, PulsarSend *send)
+{
 	dlist_delete(&send->node);
 	dlist_push_tail(&producer->sent, &send->node);
 	send->state = PULSAR_SEND_SENT;
@@ -211,7 +233,7 @@ transmit(PulsarProducer *producer, PulsarSend *send)
 	if (send->chunk == 0)
 	{
 		producer->begun_id = send->first_sequence_id;
-		producer->begun_at = handle->client->now;
+		producer->begun_at = producer->handle.client->now;
 	}
 }
 
@@ -235,7 +257,8 @@ must_start_again(const PulsarProducer *producer, const PulsarSend *send)
 									  producer->handle.client->now, RESUME_MS);
 }
 
-static void
+/* Says whether it is still attached. */
+static bool
 send_queued(PulsarProducer *producer)
 {
 	int limit = producer->handle.conn->max_message_size;
@@ -261,9 +284,12 @@ send_queued(PulsarProducer *producer)
 			dlist_delete(&send->node);
 			send->state = PULSAR_SEND_RETURNED;
 		}
+		else if (write_entry(producer, send))
+			note_sent(producer, send);
 		else
-			transmit(producer, send);
+			return false;
 	}
+	return true;
 }
 
 bool
@@ -303,7 +329,8 @@ pulsar_producer_poll(PulsarProducer *producer)
 		return false;
 	}
 
-	send_queued(producer);
+	if (!send_queued(producer))
+		return false;
 	if (producer->in_flight > 0 && pulsar_client_due(client, answer_deadline(producer)))
 	{
 		pulsar_fail(&error, ERRCODE_CONNECTION_FAILURE, "%s sent no receipt within %s",

@@ -36,11 +36,14 @@ typedef struct PulsarSend
 	int64 id;
 } PulsarSend;
 
+#define PULSAR_KEY_NAMES_SIZE 101
+
 /* For each partition. */
 typedef struct PulsarSendLimits
 {
 	int pending_messages; /* sent, and not yet answered */
 	int timeout;		  /* ms without an answer; 0 for the server's request_timeout */
+	char encryption_key[PULSAR_KEY_NAMES_SIZE]; /* the policy; empty for none */
 } PulsarSendLimits;
 
 /* What a log promises about an entry that is sent more than once. */

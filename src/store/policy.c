@@ -81,6 +81,16 @@ pulsar_policies_read(PulsarPlace place, const char *subscription, const char *pa
 }
 
 const char *
+pulsar_policy_read(PulsarPlace place, const char *name)
+{
+	PulsarTopicName topic = {0};
+	List *policies = add_scope(NIL, place.server, place.topic, "");
+
+	(void) pulsar_parse_topic(place.topic, NULL, &topic);
+	return pulsar_policy_text(add_scope(policies, place.server, topic.namespace, ""), name);
+}
+
+const char *
 pulsar_policy_text(const List *policies, const char *name)
 {
 	ListCell *cell;

@@ -18,6 +18,9 @@
  */
 extern List *pulsar_policies_read(PulsarPlace place, const char *subscription, const char *pattern);
 
+/* One of a topic's that has no default, more cheaply; or NULL. */
+extern const char *pulsar_policy_read(PulsarPlace place, const char *name);
+
 /* NULL, or -1, for one that has no value. */
 extern const char *pulsar_policy_text(const List *policies, const char *name);
 extern int64 pulsar_policy_number(const List *policies, const char *name);

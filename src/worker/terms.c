@@ -15,6 +15,12 @@ static const char *const codecs[] = {"none", "lz4", "zlib", "zstd", "snappy", NU
 static const char *const hashings[] = {"java", "murmur3", NULL};
 static const char *const batchings[] = {"ordered", "by_key", "off", NULL};
 
+static void
+set_encryption_key(PulsarSendTerms *terms, const char *names)
+{
+	strlcpy(terms->limits.encryption_key, names ? names : "", sizeof(terms->limits.encryption_key));
+}
+
 bool
 pulsar_send_terms_refresh(PulsarSendTerms *terms, const PulsarTopicState *state)
 {
@@ -40,6 +46,7 @@ pulsar_send_terms_refresh(PulsarSendTerms *terms, const PulsarTopicState *state)
 		.paused = pulsar_is_paused((PulsarSubscriptionName){pulsar_topic_place(state), NULL}),
 		.limits = {.pending_messages = pending < 0 ? PG_INT32_MAX : (int) pending,
 				   .timeout = timeout < 0 ? 0 : (int) timeout}};
+	set_encryption_key(terms, pulsar_policy_text(policies, "encryption_key"));
 	snprintf(terms->producer_name, sizeof(terms->producer_name), "%.100s-%016llx",
 			 pulsar_policy_text(policies, "producer_name"),
 			 (unsigned long long) state->producer_suffix);
@@ -56,6 +63,10 @@ pulsar_send_terms_claim(PulsarSendTerms *terms, const PulsarTopicState *state,
 {
 	int announced = pulsar_log_max_message_size(topic->log);
 	int limit = announced > 0 ? announced : topic->log->server->max_message_size;
+
+	/* A commit's rows can be seen a moment before its invalidation, and must not go unencrypted. */
+	if (!topic->log->transactional)
+		set_encryption_key(terms, pulsar_policy_read(pulsar_topic_place(state), "encryption_key"));
 
 	return (PulsarClaim){
 		.producer_name = terms->producer_name,
