@@ -11,6 +11,7 @@
 
 /* What a reader may hold of unfinished messages. */
 #define MAX_JOINING ((int64) 2 * PULSAR_MAX_UNCOMPRESSED_SIZE)
+#define MESSAGE_OVERHEAD 8192
 
 /* A message is abandoned once its producer begins another that is this much later. */
 #define SUPERSEDED_MS ((int64) 10 * 60 * 1000)
@@ -29,6 +30,7 @@ typedef struct Message
 	StringInfoData joined;
 	int missing; /* bytes */
 	int next_chunk;
+	bool locked; /* so its chunks are kept whole, for a key that may come */
 
 	/* A subscriber's. */
 	PulsarRanges *entries;
@@ -100,40 +102,62 @@ find(PulsarChunks *chunks, const Pulsar__Metadata *metadata)
 	return found;
 }
 
-/*
- * Makes room for a message, and writes its metadata.  False if it cannot have the size that it
- * claims.
- */
-static bool
-begin_joining(PulsarChunks *chunks, Message *message, const PulsarEntryReader *reader)
+/* Forgets abandoned messages, and checks that the others leave room for a chunk of "message". */
+static void
+make_room(PulsarChunks *chunks, const Message *message, const PulsarEntry *chunk)
 {
-	Pulsar__Metadata changes = PULSAR__METADATA__INIT;
-	int64 total = message->missing = reader->metadata->chunk_total_size;
-	MemoryContext caller;
+	int64 total = chunk->data.size;
 
 	for (int i = list_length(chunks->messages) - 1; i >= 0; i--)
 	{
 		Message *other = list_nth(chunks->messages, i);
 
-		if (other->abandoned)
+		if (other->abandoned && other != message)
 			forget(chunks, other);
 		else
-			total += other->joined.len;
+			total += other->joined.len + MESSAGE_OVERHEAD;
 	}
-	if (message->missing < 0 || message->missing > PULSAR_MAX_UNCOMPRESSED_SIZE)
-		return false;
 	if (total > MAX_JOINING)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("the unfinished chunked messages of a partition exceed %d MB",
 					   (int) (MAX_JOINING >> 20)));
+}
+
+/* Writes its metadata.  The size that it claims is not allocated until the chunks come. */
+static bool
+begin_joining(Message *message, const PulsarEntryReader *reader)
+{
+	Pulsar__Metadata changes = PULSAR__METADATA__INIT;
+	MemoryContext caller;
+
+	message->missing = reader->metadata->chunk_total_size;
+	if (message->missing < 0 || message->missing > PULSAR_MAX_UNCOMPRESSED_SIZE)
+		return false;
 
 	caller = MemoryContextSwitchTo(message->context);
 	initStringInfo(&message->joined);
 	MemoryContextSwitchTo(caller);
 	PULSAR_SET(changes, chunk_count, 1);
+	if ((message->locked = pulsar_entry_is_locked(reader)))
+		PULSAR_SET(changes, holds_chunks, true);
 	pulsar_entry_restate(&message->joined, reader, changes);
-	(void) pulsar_reserve(&message->joined, message->missing);
 	return true;
+}
+
+/* Its size cannot be checked until it is decrypted. */
+static void
+add_locked(Message *message, const PulsarEntry *chunk, bool last)
+{
+	if (message->missing < 0 ||
+		chunk->data.size > PULSAR_MAX_UNCOMPRESSED_SIZE - message->joined.len)
+	{
+		message->missing = -1;
+		return;
+	}
+	pulsar_append_u32(&message->joined, chunk->data.size);
+	pulsar_append(&message->joined, chunk->data);
+	if (last)
+		message->missing = 0;
 }
 
 /* A message that does not add up becomes a damaged entry. */
@@ -149,6 +173,7 @@ finish_joining(PulsarChunks *chunks, Message *message, const PulsarEntry *last)
 						   .info = last->info,
 						   .data = pulsar_bytes(entry + 1, size)};
 	entry->info.chunk = false;
+	entry->info.locked = message->locked && size > 0;
 	if (size > 0)
 		memcpy(entry + 1, message->joined.data, size);
 	forget(chunks, message);
@@ -176,19 +201,23 @@ pulsar_chunks_join(PulsarChunks *chunks, PulsarEntry *chunk, bool *headless)
 	number = reader.metadata->chunk_id;
 	last = number == reader.metadata->chunk_count - 1;
 	message = find(chunks, reader.metadata);
+	if (message || number == 0)
+		make_room(chunks, message, chunk);
 	if (number == 0)
 	{
 		if (message)
 			forget(chunks, message);
 		message = begin(chunks, reader.metadata, chunk);
-		if (!begin_joining(chunks, message, &reader))
+		if (!begin_joining(message, &reader))
 			message->missing = -1;
 	}
 
 	*headless = last && message == NULL;
 	if (message && number >= message->next_chunk) /* else it is a repeat */
 	{
-		if (number > message->next_chunk || reader.rest.size > message->missing)
+		if (message->locked && number == message->next_chunk)
+			add_locked(message, chunk, last);
+		else if (number > message->next_chunk || reader.rest.size > message->missing)
 			message->missing = -1;
 		else
 		{
