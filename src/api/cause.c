@@ -77,7 +77,8 @@ const PulsarError *
 pulsar_cause(void)
 {
 	if (ERRCODE_TO_CATEGORY(cause.sqlstate) == ERRCODE_TRANSACTION_ROLLBACK ||
-		ERRCODE_TO_CATEGORY(cause.sqlstate) == ERRCODE_OPERATOR_INTERVENTION)
+		ERRCODE_TO_CATEGORY(cause.sqlstate) == ERRCODE_OPERATOR_INTERVENTION ||
+		cause.sqlstate == ERRCODE_CONFIG_FILE_ERROR)
 		return NULL;
 	return &cause;
 }

@@ -33,6 +33,7 @@ put_row(const PulsarReceived *received, const PulsarSource *source, void *arg)
 {
 	Output *output = arg;
 
+	pulsar_received_require_key(received); /* however lenient the table, as this acknowledges */
 	pulsar_build_row(output->builder, received, output->values, output->nulls);
 	tuplestore_putvalues(output->call->setResult, output->call->setDesc, output->values,
 						 output->nulls);

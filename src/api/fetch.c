@@ -93,8 +93,11 @@ pulsar_fetch(PulsarFetcher *fetcher, const PulsarTarget *target, const PulsarPor
 	PulsarMessageId id = {portion->partition,
 						  {portion->entry.ledger, portion->entry.id,
 						   ((PulsarSpan *) linitial(portion->spans))->first}};
+	PulsarEntry *entry;
 
-	if (portion->replayed)
-		return pulsar_replay_read(pulsar_target_subscription(target), id);
-	return read_from_log(fetcher, target->topic.full, portion);
+	if (!portion->replayed)
+		return read_from_log(fetcher, target->topic.full, portion);
+	entry = pulsar_replay_read(pulsar_target_subscription(target), id);
+	return entry && entry->info.locked ? pulsar_log_unlock(pulsar_fetcher_log(fetcher), entry)
+									   : entry;
 }

@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/jsonb.h"
 
+#include "api/encryption.h"
 #include "api/row.h"
 #include "store/clock.h"
 
@@ -57,6 +58,13 @@ has_column(const List *columns, AttrNumber attnum)
 	return false;
 }
 
+/* Whether a column needs the message's entry to be readable. */
+static bool
+is_content(const PulsarColumn *column)
+{
+	return column->source < PULSAR_MESSAGE_ID && column->source != PULSAR_ENCRYPTION;
+}
+
 PulsarRowBuilder *
 pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigor rigor)
 {
@@ -82,7 +90,7 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigo
 
 		if (column->source != PULSAR_FIELD)
 			builder->metadata = lappend(builder->metadata, column);
-		builder->needs_content |= column->source < PULSAR_MESSAGE_ID;
+		builder->needs_content |= is_content(column);
 	}
 	return builder;
 }
@@ -270,7 +278,8 @@ metadata_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 		case PULSAR_ERROR:
 			*isnull = received->problem == NULL;
 			return *isnull ? 0 : CStringGetTextDatum(received->problem);
-		case PULSAR_ENCRYPTION: /* an encrypted message cannot be read at all */
+		case PULSAR_ENCRYPTION:
+			return pulsar_encryption_context(metadata, isnull);
 		case PULSAR_FIELD:
 			break;
 	}
@@ -291,6 +300,13 @@ undecodable(const PulsarReceived *received, int sqlstate, const char *column, co
 						message_id(received), topic)
 			   : errmsg("could not decode message %s in topic \"%s\"", message_id(received), topic),
 		errdetail("%s.", detail));
+}
+
+void
+pulsar_received_require_key(const PulsarReceived *received)
+{
+	if (received->problem && pulsar_entry_is_locked(&received->reader))
+		undecodable(received, ERRCODE_CONFIG_FILE_ERROR, NULL, received->problem);
 }
 
 /* Raises the error that was caught again, saying where it arose if it is the message's fault. */
@@ -345,7 +361,7 @@ tolerant_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 	volatile Datum value = 0;
 
 	*isnull = true;
-	if (received->problem && column->source < PULSAR_MESSAGE_ID)
+	if (received->problem && is_content(column))
 		return 0;
 	PG_TRY();
 	{
@@ -401,7 +417,10 @@ pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received, Datu
 		return;
 	}
 	if (received->problem && builder->needs_content)
+	{
+		pulsar_received_require_key(received);
 		undecodable(received, ERRCODE_DATA_EXCEPTION, NULL, received->problem);
+	}
 	if (builder->body == NULL && builder->metadata == NIL)
 		return;
 

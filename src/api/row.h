@@ -35,6 +35,9 @@ extern void pulsar_received_open(PulsarReceived *received, const char *topic, in
 /* Moves to the next message of the entry; false after the last.  It may be only a placeholder. */
 extern bool pulsar_received_next(PulsarReceived *received);
 
+/* Raises an error if it is encrypted and we lack the key, which is no fault of the message's. */
+extern void pulsar_received_require_key(const PulsarReceived *received);
+
 static inline PulsarRange
 pulsar_received_range(const PulsarReceived *received)
 {

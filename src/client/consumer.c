@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 
 #include "client/consumer.h"
+#include "client/keyring.h"
 #include "wire/name.h"
 
 #define MAX_PERMITS 5000
@@ -75,6 +76,23 @@ attached(PulsarHandle *handle, const Pulsar__Command *reply)
 
 	consumer->attachments++;
 	consumer->permits = 0;
+	consumer->locked_under = 0;
+}
+
+static PulsarEntry *
+dequeue(PulsarConsumer *consumer)
+{
+	PulsarEntry *entry = pulsar_consumer_peek(consumer);
+
+	if (entry == NULL)
+		return NULL;
+	consumer->queued_bytes -= entry->data.size + ENTRY_OVERHEAD;
+	if (++consumer->taken * 2 > list_length(consumer->entries))
+	{
+		consumer->entries = list_delete_first_n(consumer->entries, consumer->taken);
+		consumer->taken = 0;
+	}
+	return entry;
 }
 
 static void
@@ -82,7 +100,7 @@ discard_entries(PulsarConsumer *consumer)
 {
 	PulsarEntry *entry;
 
-	while ((entry = pulsar_consumer_take(consumer)) != NULL)
+	while ((entry = dequeue(consumer)) != NULL)
 		pfree(entry);
 }
 
@@ -162,7 +180,18 @@ pulsar_consumer_open(PulsarClient *client, const char *topic, const PulsarConsum
 bool
 pulsar_consumer_poll(PulsarConsumer *consumer)
 {
-	return pulsar_handle_poll(&consumer->handle);
+	PulsarHandle *handle = &consumer->handle;
+	PulsarClient *client = handle->client;
+
+	/* Entries are decrypted as they are taken, so a new key needs them delivered again. */
+	if (consumer->locked_under != 0 && handle->state == PULSAR_HANDLE_ATTACHED &&
+		consumer->options.subscription && pulsar_is_persistent(handle->topic))
+	{
+		if (consumer->locked_under != pulsar_keyring_version(client))
+			pulsar_handle_restart(handle);
+		pulsar_client_due(client, TimestampTzPlusMilliseconds(client->now, PULSAR_KEYRING_MS));
+	}
+	return pulsar_handle_poll(handle);
 }
 
 void
@@ -233,19 +262,18 @@ pulsar_consumer_peek(const PulsarConsumer *consumer)
 	return consumer->entries == NIL ? NULL : list_nth(consumer->entries, consumer->taken);
 }
 
+/* Decrypting waits until now, since it may take an RSA operation for each entry. */
 PulsarEntry *
 pulsar_consumer_take(PulsarConsumer *consumer)
 {
-	PulsarEntry *entry = pulsar_consumer_peek(consumer);
+	PulsarClient *client = consumer->handle.client;
+	PulsarEntry *entry = dequeue(consumer);
 
-	if (entry == NULL)
-		return NULL;
-	consumer->queued_bytes -= entry->data.size + ENTRY_OVERHEAD;
-	if (++consumer->taken * 2 > list_length(consumer->entries))
-	{
-		consumer->entries = list_delete_first_n(consumer->entries, consumer->taken);
-		consumer->taken = 0;
-	}
+	if (entry == NULL || !entry->info.encrypted || entry->data.size == 0)
+		return entry;
+	entry = pulsar_keyring_decrypt(client, entry, false);
+	if (entry->info.locked && consumer->locked_under == 0)
+		consumer->locked_under = pulsar_keyring_version(client);
 	return entry;
 }
 

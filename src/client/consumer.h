@@ -28,10 +28,11 @@ typedef struct PulsarConsumer
 	List *entries;				   /* received, oldest first */
 	int taken;					   /* how many of them have been taken */
 	int64 queued_bytes;
-	int64 permits;	  /* the broker's balance, less what is on its way to us */
-	int entry_size;	  /* what to expect of the next one; 0 before the first */
-	bool standing_by; /* another is the active consumer of a failover subscription */
-	bool sought;	  /* the next attachment must find the cursor that was moved */
+	int64 permits;		 /* the broker's balance, less what is on its way to us */
+	int entry_size;		 /* what to expect of the next one; 0 before the first */
+	bool standing_by;	 /* another is the active consumer of a failover subscription */
+	bool sought;		 /* the next attachment must find the cursor that was moved */
+	uint64 locked_under; /* the keyring's version when an entry first lacked its key, or 0 */
 	char random_name[48];
 	PulsarRequest last_id;
 	PulsarRequest stats;
@@ -57,7 +58,8 @@ extern void pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 mes
  */
 extern bool pulsar_consumer_seek(PulsarConsumer *consumer, PulsarSeek to);
 
-/* The next entry, or NULL.  Taking one makes it the caller's to pfree. */
+/* The next entry, or NULL.  Taking one decrypts it if we can, and makes it the caller's to pfree.
+ */
 extern PulsarEntry *pulsar_consumer_peek(const PulsarConsumer *consumer);
 extern PulsarEntry *pulsar_consumer_take(PulsarConsumer *consumer);
 

@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "client/keyring.h"
 #include "compat.h"
 #include "log/broker.h"
 #include "log/embedded.h"
@@ -46,6 +47,12 @@ int
 pulsar_log_max_message_size(const PulsarLog *log)
 {
 	return log->client ? log->client->max_message_size : 0;
+}
+
+PulsarEntry *
+pulsar_log_unlock(PulsarLog *log, PulsarEntry *entry)
+{
+	return log->client ? pulsar_keyring_decrypt(log->client, entry, true) : entry;
 }
 
 PulsarLogTopic *

@@ -127,6 +127,9 @@ extern void pulsar_log_flush(PulsarLog *log);
 /* The largest entry that the server takes, or 0 if it has not said. */
 extern int pulsar_log_max_message_size(const PulsarLog *log);
 
+/* Tries again to decrypt a locked entry that we have stored, and takes it over. */
+extern PulsarEntry *pulsar_log_unlock(PulsarLog *log, PulsarEntry *entry);
+
 /* Needs a transaction.  "may_create" is subject to the server's auto_create_topics. */
 extern PulsarLogTopic *pulsar_log_topic(PulsarLog *log, const char *name, const char *subscription,
 										bool may_create);

@@ -12,6 +12,7 @@
 
 #include "queue/window.h"
 #include "store/dead_letter.h"
+#include "store/policy.h"
 #include "store/process.h"
 #include "store/work.h"
 #include "worker/burial.h"
@@ -150,6 +151,7 @@ static bool
 forward(const PulsarBurial *burial, const Doomed *doomed)
 {
 	const PulsarSubscription *subscription = burial->subscription;
+	PulsarPlace place = {subscription->server, burial->dead_letter_topic};
 	PulsarMessageId id = doomed->id;
 	PulsarEntryReader reader;
 	PulsarMessage message = {0};
@@ -160,6 +162,8 @@ forward(const PulsarBurial *burial, const Doomed *doomed)
 	for (int i = 0; i <= id.position.index && problem == NULL; i++)
 		problem = i < reader.count ? pulsar_entry_next(&reader, &message) : "it is missing";
 	if (problem)
+		return false;
+	if (reader.metadata->n_encryption_keys > 0 && !pulsar_policy_read(place, "encryption_key"))
 		return false;
 
 	if (!reader.metadata->has_batch_size)
@@ -178,8 +182,7 @@ forward(const PulsarBurial *burial, const Doomed *doomed)
 	if ((int64) packed.len + message.key.size + message.ordering_key.size + ENTRY_MARGIN >
 		burial->topic->log->server->max_message_size)
 		return false;
-	pulsar_outbox_insert((PulsarPlace){subscription->server, burial->dead_letter_topic}, 0, 1,
-						 pulsar_bytes_of(&packed), GetCurrentTimestamp());
+	pulsar_outbox_insert(place, 0, 1, pulsar_bytes_of(&packed), GetCurrentTimestamp());
 	return true;
 }
 
@@ -204,10 +207,10 @@ store(const PulsarBurial *burial, const Doomed *doomed)
 	if (forwarding && !forward(burial, doomed))
 		ereport(
 			LOG,
-			errmsg(
-				"pulsar: a dead letter of subscription \"%s\" is too large or too damaged for topic \"%s\"",
-				name.name, burial->dead_letter_topic),
-			errdetail("It is kept in pulsar.dead_letters."));
+			errmsg("pulsar: a dead letter of subscription \"%s\" cannot go to topic \"%s\"",
+				   name.name, burial->dead_letter_topic),
+			errdetail(
+				"It is too large or unreadable, or was encrypted and that topic has no encryption_key. It is kept in pulsar.dead_letters."));
 }
 
 /* Its row is gone if it had been consumed by the time that the feed loaded it. */
