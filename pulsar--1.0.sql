@@ -90,6 +90,7 @@ INSERT INTO pulsar._policy_kinds VALUES
     ('send_timeout',         NULL,          'producer',     'duration', '[1,86400000]',     NULL),
     ('hashing',              '"java"',      'producer',     'choice',   NULL,               '{java,murmur3}'),
     ('chunking',             'false',       'producer',     'boolean',  NULL,               NULL),
+    ('encryption_key',       NULL,          'producer',     'keys',     NULL,               NULL),
     ('type',                 '"exclusive"', 'subscription', 'choice',   NULL,               '{exclusive,failover,shared,key_shared}'),
     ('consumer_name',        NULL,          'subscription', 'name',     NULL,               NULL),
     ('receiver_queue_size',  NULL,          'subscription', 'limit',    '[1,2000000000]',   NULL),
@@ -471,6 +472,10 @@ BEGIN
     END IF;
 END $$;
 
+-- Raises 22023, and keeps the statement, which may hold a secret, out of the log.
+CREATE FUNCTION pulsar._refuse_discreetly(message text, detail text = NULL, hint text = NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pulsar_sql_refuse_discreetly';
+
 -- What a validator cannot check, since it sees only a list of options.
 CREATE FUNCTION pulsar._check_ddl() RETURNS event_trigger
 LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
@@ -480,18 +485,15 @@ BEGIN
                    WHERE s.server = 'pulsar'
                      AND (s.options <> '{}'
                           OR EXISTS (SELECT FROM pg_user_mapping WHERE umserver = s.oid))) THEN
-            RAISE invalid_parameter_value USING
-                MESSAGE = 'server "pulsar" cannot have options or user mappings',
-                DETAIL = 'It stands for the default server, and pg_dump would drop them.',
-                HINT = 'Use pulsar.connect().';
+            PERFORM pulsar._refuse_discreetly('server "pulsar" cannot have options or user mappings',
+                'It stands for the default server, and pg_dump would drop them.', 'Use pulsar.connect().');
         END IF;
         IF EXISTS (SELECT FROM pulsar._servers WHERE server = 'embedded' AND is_cluster) THEN
             RAISE reserved_name USING MESSAGE = 'a server named "embedded" cannot have a URL';
         END IF;
         IF EXISTS (SELECT FROM pg_user_mapping m JOIN pulsar._servers s ON s.oid = m.umserver
                    WHERE m.umuser <> 0) THEN
-            RAISE invalid_parameter_value USING
-                MESSAGE = 'a server of the wrapper "pulsar" can have a mapping only FOR PUBLIC';
+            PERFORM pulsar._refuse_discreetly('a server of the wrapper "pulsar" can have a mapping only FOR PUBLIC');
         END IF;
         PERFORM pulsar._check_server_change(s)
         FROM pg_event_trigger_ddl_commands() c
@@ -772,8 +774,11 @@ END $$;
 COMMENT ON FUNCTION pulsar.set_default_server
     IS 'Chooses the server that a NULL server, and SERVER pulsar, stand for';
 
-CREATE FUNCTION pulsar.connect(url text, admin_url text = NULL, options jsonb = NULL,
-                               server text = 'cluster') RETURNS void
+-- Applies, as the caller, those of the options that belong to the server's mapping.  Returns the others.
+CREATE FUNCTION pulsar._alter_mapping(server text, options jsonb) RETURNS jsonb
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pulsar_sql_alter_mapping';
+
+CREATE FUNCTION pulsar._connect(url text, admin_url text, options jsonb, server text) RETURNS void
 LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     given jsonb := pulsar._flat_object('options', options);
@@ -792,23 +797,24 @@ BEGIN
     given := given - 'default'
              || jsonb_build_object('url', pulsar._require('url', url), 'admin_url', admin_url);
 
-    IF NOT EXISTS (SELECT FROM pulsar._servers s WHERE s.server = connect.server) THEN
+    IF NOT EXISTS (SELECT FROM pulsar._servers s WHERE s.server = _connect.server) THEN
         PERFORM pulsar._execute_as_caller(format('CREATE SERVER %I FOREIGN DATA WRAPPER pulsar', server));
     END IF;
     PERFORM pulsar._authorize('owner', server);
     IF NOT EXISTS (SELECT FROM pg_user_mappings WHERE srvname = server) THEN
         PERFORM pulsar._execute_as_caller(format('CREATE USER MAPPING FOR PUBLIC SERVER %I', server));
     END IF;
+    given := pulsar._alter_mapping(server, given);
 
     -- Options that are not mentioned stay, and a JSON null removes one.
-    SELECT s.options INTO kept FROM pulsar._servers s WHERE s.server = connect.server;
+    SELECT s.options INTO kept FROM pulsar._servers s WHERE s.server = _connect.server;
     SELECT string_agg(CASE WHEN value IS NULL THEN format('DROP %I', key)
                            WHEN kept ? key THEN format('SET %I %L', key, value)
                            ELSE format('ADD %I %L', key, value) END, ', ') INTO changes
     FROM jsonb_each_text(given) WHERE value IS DISTINCT FROM kept->>key;
 
     -- Giving the default a URL is a switch too.
-    IF NOT kept ? 'url' AND EXISTS (SELECT FROM pulsar._default_server d WHERE d.server = connect.server) THEN
+    IF NOT kept ? 'url' AND EXISTS (SELECT FROM pulsar._default_server d WHERE d.server = _connect.server) THEN
         PERFORM pulsar._authorize('owner', 'embedded');
         PERFORM pulsar.set_default_server('embedded');
         make_default := true;
@@ -817,7 +823,7 @@ BEGIN
         PERFORM pulsar._execute_as_caller(format('ALTER SERVER %I OPTIONS (%s)', server, changes));
     END IF;
 
-    IF EXISTS (SELECT FROM pulsar._strangers s WHERE s.server = connect.server) THEN
+    IF EXISTS (SELECT FROM pulsar._strangers s WHERE s.server = _connect.server) THEN
         RAISE WARNING USING MESSAGE = format('server "%s" is quarantined, so it was not checked', server),
                             HINT = 'See pulsar.adopt().';
     ELSE
@@ -827,6 +833,11 @@ BEGIN
         PERFORM pulsar._execute_as_caller(format('SELECT pulsar.set_default_server(%L)', server));
     END IF;
 END $$;
+
+-- Calls _connect, and keeps the statement and its context out of any error.
+CREATE FUNCTION pulsar.connect(url text, admin_url text = NULL, options jsonb = NULL,
+                               server text = 'cluster') RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pulsar_sql_connect';
 COMMENT ON FUNCTION pulsar.connect
     IS 'Makes or updates the server of a cluster, checks that it answers, and makes it the default';
 
@@ -1011,6 +1022,15 @@ BEGIN
         RETURN to_jsonb((pulsar._resolve(target.alias, value)).topic);
     ELSIF kind.type = 'roles' THEN
         RETURN pulsar._parse_permissions(value::jsonb, kind.choices);
+    ELSIF kind.type = 'keys' THEN
+        value := regexp_replace(value, ' *, *', ',', 'g');
+        IF value !~ '^[A-Za-z0-9._-]+(,[A-Za-z0-9._-]+){0,3}$' OR length(value) > 100 THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = 'invalid value for "encryption_key"',
+                DETAIL = 'It must list 1 to 4 names of letters, digits and "._-", in at most 100 characters.',
+                HINT = 'The keys themselves are files in the mapping''s encryption_key_dir.';
+        END IF;
+        RETURN to_jsonb(value);
     ELSIF kind.type = 'name' THEN
         IF value !~ '^[!-~]{1,100}$' OR value LIKE 'pulsar.%' THEN
             RAISE invalid_parameter_value USING
@@ -1066,13 +1086,14 @@ BEGIN
         END IF;
         parsed := parsed || jsonb_build_object(name, pulsar._parse_policy(target, kind, value));
 
-        IF target.embedded AND name IN ('deduplication', 'compaction_threshold', 'delete_when_inactive', 'permissions')
-           AND parsed->name NOT IN ('null', kind.default_value) THEN
+        IF target.embedded AND name IN ('deduplication', 'compaction_threshold', 'delete_when_inactive', 'permissions', 'encryption_key')
+           AND parsed->name NOT IN ('null', coalesce(kind.default_value, 'null')) THEN
             RAISE feature_not_supported USING
                 MESSAGE = format('the embedded engine cannot change the policy "%s"', name),
                 HINT = CASE name WHEN 'deduplication' THEN 'It always stores a message exactly once.'
                                  WHEN 'compaction_threshold' THEN 'It does not compact. Limit a topic with retention_size.'
                                  WHEN 'delete_when_inactive' THEN 'It keeps a topic until pulsar.drop_topic().'
+                                 WHEN 'encryption_key' THEN 'Its messages never leave this database. Set it after pulsar.connect().'
                                  ELSE 'Its users are this database''s roles.' END;
         END IF;
     END LOOP;
