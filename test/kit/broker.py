@@ -25,17 +25,19 @@ def rest_name(topic: str) -> str:
     return urllib.parse.quote(full_name(topic).replace("://", "/"))
 
 
-def request(method: str, url: str, body: object = None) -> Any:
+def request(method: str, url: str, body: object = None, token: str | None = None) -> Any:
     """Returns the answer, decoded if it is JSON. Follows redirects whatever the method."""
     data = None if body is None else json.dumps(body).encode()
     message = urllib.request.Request(url, data, {"Content-Type": "application/json"}, method=method)
+    if token:
+        message.add_header("Authorization", f"Bearer {token}")
     try:
         with NO_PROXY.open(message, timeout=60) as response:
             text = response.read().decode()
     except urllib.error.HTTPError as error:
         with error:
             if error.code == HTTPStatus.TEMPORARY_REDIRECT:
-                return request(method, error.headers["Location"], body)
+                return request(method, error.headers["Location"], body, token)
             error.add_note(f"{method} {url}: {error.read().decode()[:500]}")
         raise
     try:
@@ -53,6 +55,11 @@ class Broker:
         self.url = f"pulsar://127.0.0.1:{self.port}"
         self.admin_url = f"http://127.0.0.1:{self.port + 2}"
         self.running = False
+        # These need --secure.
+        self.tls_url = f"pulsar+ssl://127.0.0.1:{self.port + 1}"
+        self.https_url = f"https://127.0.0.1:{self.port + 3}"
+        self.ca_file = directory / "keys/ca.crt"
+        self.admin_token: str | None = None
         verb = ["join", directory, join.directory] if join else ["start", directory]
         self._first_start = [*verb, "--port", self.port, *options]
 
@@ -60,6 +67,16 @@ class Broker:
         again = (self.directory / "options").exists()
         run(SCRIPT, *(["start", self.directory] if again else self._first_start))
         self.running = True
+        if self.ca_file.exists():
+            self.admin_token = self.token("admin")
+
+    def token(self, role: str, seconds: int | None = None) -> str:
+        return run(SCRIPT, "token", self.directory, role, *([] if seconds is None else [seconds]))
+
+    def certificate(self, role: str) -> list[Path]:
+        """Returns the files of a client certificate and its key."""
+        lines = run(SCRIPT, "cert", self.directory, role).splitlines()
+        return [Path(line.partition("=")[2]) for line in lines]
 
     def stop(self) -> None:
         self.running = False
@@ -82,7 +99,7 @@ class Broker:
 
     def rest(self, method: str, path: str, body: object = None) -> Any:
         """The path is below /admin/v2/."""
-        return request(method, f"{self.admin_url}/admin/v2/{path}", body)
+        return request(method, f"{self.admin_url}/admin/v2/{path}", body, self.admin_token)
 
     def create_topic(self, topic: str, partitions: int = 0, subscription: str = "s") -> None:
         """The subscription keeps the messages, whatever the retention."""
@@ -133,7 +150,8 @@ class Broker:
         poll(moved)
 
     def _lookup(self, partition: str, suffix: str = "") -> Any:
-        return request("GET", f"{self.admin_url}/lookup/v2/topic/{rest_name(partition)}{suffix}")
+        url = f"{self.admin_url}/lookup/v2/topic/{rest_name(partition)}{suffix}"
+        return request("GET", url, token=self.admin_token)
 
     def _signal(self, number: signal.Signals) -> None:
         os.kill(int((self.directory / "pid").read_text()), number)

@@ -55,9 +55,9 @@ class Database(Session):
         self.cluster.client("pg_dump", "-Fc", "-f", dump, self.dsn)
         target.cluster.client("pg_restore", "--exit-on-error", "-j", jobs, "-d", target.dsn, dump)
 
-    def connect(self, url: str, admin_url: str | None = None, **options: str) -> None:
+    def connect(self, url: str, admin_url: str | None = None, **options: object) -> None:
         """Calls pulsar.connect."""
-        encoded = json.dumps(options) if options else None
+        encoded = json.dumps(options, default=str) if options else None
         self.sql("SELECT pulsar.connect(%s, %s, %s)", url, admin_url, encoded)
 
     def create_topic(self, topic: str, partitions: int = 0, subscription: str = "s") -> None:
@@ -77,6 +77,11 @@ class Database(Session):
 
     def flush(self) -> None:
         self.sql("SELECT pulsar.flush('90 s')")
+
+    def last_error(self, kind: str = "publish") -> str:
+        """Returns the errors that pulsar.status shows for what is not moving."""
+        stuck = "SELECT last_error FROM pulsar.status WHERE kind = %s AND state <> 'ok'"
+        return " ".join(filter(None, self.column(stuck, kind)))
 
     def worker(self) -> int | None:
         """Returns the worker's pid, if it is running. Asking does not start it."""

@@ -2,6 +2,8 @@
 
 import pytest
 
+from kit.secrets import Files
+
 
 @pytest.fixture
 def proxied_db(broker, proxy, db):
@@ -29,3 +31,9 @@ def stored(request, engine, engine_db):
         return rows
 
     return stored
+
+
+@pytest.fixture
+def files(scratch, topic):
+    """A directory for this test's keys, certificates and tokens."""
+    return Files(scratch / f"files-{topic}")
