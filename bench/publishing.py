@@ -74,6 +74,11 @@ def bulk(carrier: Carrier | None, trial: Trial) -> float:
     return carry(carrier, trial, trial.n, lambda: trial.db.sql(workload.insert("orders", trial.n)))
 
 
+def bulk_secured(tls: bool, trial: Trial) -> float:
+    trial.tls = tls
+    return bulk(by_publish_row, trial)
+
+
 def small(carrier: Carrier | None, trial: Trial) -> float:
     each = max(1, trial.n // 10 // CLIENTS)
 
@@ -114,6 +119,15 @@ GROUPS = [
             Case(OURS, partial(bulk, by_publish_row)),
         ],
         speedup=(2, "relay"),
+    ),
+    Group(
+        "tls",
+        "the same over TLS, which is to add under 15%",
+        [
+            Case("plain text, to the same broker", partial(bulk_secured, False)),
+            Case(OURS, partial(bulk_secured, True)),
+        ],
+        speedup=(0.87, "plain"),
     ),
     Group(
         "small",

@@ -50,9 +50,16 @@ class Rig:
 
     @cached_property
     def broker(self) -> Broker:
-        """Starts on first use. It deduplicates for every producer, ours or not."""
+        return self._start_broker("broker")
+
+    @cached_property
+    def secure_broker(self) -> Broker:
+        return self._start_broker("secure", "--secure")
+
+    def _start_broker(self, name: str, *options: str) -> Broker:
+        """It deduplicates for every producer, ours or not."""
         os.environ.setdefault("BROKER_JAVA_OPTS", JAVA_OPTIONS)
-        broker = Broker(self.scratch / "broker", "--set", "brokerDeduplicationEnabled=true")
+        broker = Broker(self.scratch / name, *options, "--set", "brokerDeduplicationEnabled=true")
         self._stack.callback(broker.kill)
         broker.start()
         return broker

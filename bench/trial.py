@@ -1,12 +1,13 @@
 """One run of one case, in a database and on a topic of its own."""
 
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 
-from kit.broker import rest_name
+from kit.broker import Broker, rest_name
 from kit.database import Database
 from kit.polling import poll
 from rig import Rig
@@ -42,26 +43,36 @@ class Trial:
         self.rig = rig
         self.n = rig.n
         self.probes = max(100, min(2000, rig.n // 500))
+        self.tls: bool | None = None  # once set, the broker is one that has TLS and wants a token
         self._stack = stack
         self.db = Database.create(rig.cluster, extension=False, template=rig.template.name)
         stack.callback(self._drop_database)
         self.db.sql("CHECKPOINT")
 
+    @property
+    def broker(self) -> Broker:
+        return self.rig.broker if self.tls is None else self.rig.secure_broker
+
     @cached_property
     def topic(self) -> str:
         """Made on first use, with a subscription "s" that keeps what is published."""
         name = self.db.name
-        self.rig.broker.create_topic(name)
-        self._stack.callback(self.rig.broker.rest, "DELETE", f"{rest_name(name)}?force=true")
+        self.broker.create_topic(name)
+        self._stack.callback(self.broker.rest, "DELETE", f"{rest_name(name)}?force=true")
         return name
 
     def use_broker(self) -> None:
         """Creates the extension, and connects it to the broker."""
         self.db.sql("CREATE EXTENSION pulsar")
-        self.db.connect(self.rig.broker.url, self.rig.broker.admin_url)
+        broker, token = self.broker, self.broker.admin_token
+        if self.tls:
+            ca_file = shutil.copy(broker.ca_file, self.rig.scratch)
+            self.db.connect(broker.tls_url, broker.https_url, token=token, tls_ca_file=ca_file)
+        else:
+            self.db.connect(broker.url, broker.admin_url, token=token)
 
     def expect_stored(self, count: int) -> None:
-        expect("messages stored", self.rig.broker.received(self.topic), count)
+        expect("messages stored", self.broker.received(self.topic), count)
 
     def spawn(self, *command: object, quiet: bool = False) -> Process:
         errors = subprocess.DEVNULL if quiet else None
@@ -75,7 +86,7 @@ class Trial:
     def glue(self, job: str, *arguments: object) -> Process:
         """Starts a job of glue.cc on the topic. Relay and watch are ready on return."""
         program = self.rig.peers["glue"] / "glue"
-        process = self.spawn(program, job, self.rig.broker.url, self.topic, *arguments)
+        process = self.spawn(program, job, self.broker.url, self.topic, *arguments)
         assert process.stdout
         if job in ("relay", "watch") and process.stdout.readline() != "ready\n":
             raise RuntimeError(f"glue {job} did not start")
