@@ -30,7 +30,11 @@ static const struct
 {
 	const char *name;
 	FuzzTarget function;
-} targets[] = {{"avro", fuzz_avro}, {"json", fuzz_json}};
+} targets[] = {{"avro", fuzz_avro},
+			   {"json", fuzz_json},
+			   {"frame", fuzz_frame},
+			   {"batch", fuzz_batch},
+			   {"chunks", fuzz_chunks}};
 
 typedef struct Input
 {

@@ -12,6 +12,9 @@ typedef void (*FuzzTarget)(const char *data, int size);
 
 extern void fuzz_avro(const char *data, int size);
 extern void fuzz_json(const char *data, int size);
+extern void fuzz_frame(const char *data, int size);
+extern void fuzz_batch(const char *data, int size);
+extern void fuzz_chunks(const char *data, int size);
 
 /* Calls a part of a target that may fail in the same way, and says whether it succeeded. */
 extern bool fuzz_try(void (*function)(void *), void *arg);

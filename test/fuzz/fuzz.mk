@@ -2,7 +2,7 @@
 
 FUZZ_CC = clang-14
 FUZZ_SOURCES = $(filter-out %/early.c,$(wildcard test/fuzz/*.c)) \
-	$(filter src/format/% src/wire/%,$(OBJS:.o=.c))
+	$(filter src/format/% src/wire/% src/log/chunks.c,$(OBJS:.o=.c))
 FUZZ_OBJS = $(FUZZ_SOURCES:%.c=build/fuzz/%.o)
 FUZZ_FLAGS = -g -O1 -fPIC -fno-strict-aliasing -shared-libasan -fno-sanitize-recover=all \
 	-fsanitize=fuzzer-no-link,address,undefined -Wno-ignored-attributes

@@ -8,6 +8,8 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
+import wire_seeds
+
 from kit.cluster import Cluster
 from kit.host import ROOT, run, scratch_directory, unwind_on_signals
 from kit.probe import JSON, array, avro, logical, record
@@ -76,6 +78,9 @@ def for_each_column(seeds):
 TARGETS = {
     "avro": lambda: for_each_column(avro_seeds()),
     "json": lambda: for_each_column(json_seeds()),
+    "frame": wire_seeds.frames,
+    "batch": wire_seeds.batches,
+    "chunks": wire_seeds.chunks,
 }
 
 
