@@ -13,9 +13,11 @@ $(FUZZ_OBJS): build/fuzz/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(FUZZ_CC) $(FUZZ_FLAGS) $(CPPFLAGS) -U_FORTIFY_SOURCE -MMD -MP -c -o $@ $<
 
+# Without -Bsymbolic-functions the preloaded runtime's empty hooks hide libFuzzer's, which then sees
+# no coverage.
 build/fuzz/fuzz.so: $(FUZZ_OBJS)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -shared -o $@ $^ $(call FUZZ_RUNTIME,fuzzer_no_main,a) \
-		-Wl,--wrap=palloc,--wrap=palloc0,--wrap=pfree $(WIRE_LIBS) -lstdc++
+		-Wl,-Bsymbolic-functions -Wl,--wrap=palloc,--wrap=palloc0,--wrap=pfree $(WIRE_LIBS) -lstdc++
 
 build/fuzz/early.so: test/fuzz/early.c
 	@$(MKDIR_P) $(@D)
