@@ -51,6 +51,7 @@ typedef struct Drawing
 	void *arg;
 
 	MemoryContext context;
+	MemoryContext round_context;
 	MemoryContext entry_context;
 	MemoryContext row_context;
 	PulsarFetcher fetcher;
@@ -322,30 +323,59 @@ await_more(Drawing *drawing)
 	return true;
 }
 
+static Drawing
+begin_drawing(const PulsarSelection *selection, PulsarDemand demand, PulsarSink sink, void *arg)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pulsar draw", ALLOCSET_DEFAULT_SIZES);
+
+	pulsar_cause_watch();
+	return (Drawing){
+		.selection = selection,
+		.demand = demand,
+		.sink = sink,
+		.arg = arg,
+		.context = context,
+		.round_context = AllocSetContextCreate(context, "pulsar take", ALLOCSET_DEFAULT_SIZES),
+		.entry_context = AllocSetContextCreate(context, "pulsar entry", ALLOCSET_DEFAULT_SIZES),
+		.row_context = AllocSetContextCreate(context, "pulsar row", ALLOCSET_DEFAULT_SIZES),
+		.fetcher = {selection->server, context}};
+}
+
 void
 pulsar_draw(const PulsarSelection *selection, PulsarDemand demand, TimestampTz deadline,
 			PulsarSink sink, void *arg)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pulsar draw", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext round_context =
-		AllocSetContextCreate(context, "pulsar take", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(round_context);
-	Drawing drawing = {selection,
-					   demand,
-					   deadline,
-					   sink,
-					   arg,
-					   context,
-					   AllocSetContextCreate(context, "pulsar entry", ALLOCSET_DEFAULT_SIZES),
-					   AllocSetContextCreate(context, "pulsar row", ALLOCSET_DEFAULT_SIZES),
-					   {selection->server, context}};
+	Drawing drawing = begin_drawing(selection, demand, sink, arg);
+	MemoryContext caller = MemoryContextSwitchTo(drawing.round_context);
 
-	pulsar_cause_watch();
+	drawing.deadline = deadline;
 	(void) expand(&drawing);
 	while (drawing.demand.wanted > 0 && (take_round(&drawing) || await_more(&drawing)))
-		MemoryContextReset(round_context);
+		MemoryContextReset(drawing.round_context);
 	ConditionVariableCancelSleep();
 	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
+	MemoryContextDelete(drawing.context);
+}
+
+void
+pulsar_draw_at_hand(const PulsarSelection *selection, List *targets, PulsarSink sink,
+					int64 (*room)(void *arg), void *arg)
+{
+	Drawing drawing = begin_drawing(selection, (PulsarDemand){0}, sink, arg);
+	MemoryContext caller = MemoryContextSwitchTo(drawing.context);
+	ListCell *cell;
+
+	foreach(cell, targets)
+	{
+		Tap *tap = palloc0(sizeof(Tap));
+
+		tap->attendance = pulsar_attend(lfirst(cell));
+		drawing.taps = lappend(drawing.taps, tap);
+	}
+	MemoryContextSwitchTo(drawing.round_context);
+	while ((drawing.demand.wanted = room(arg)) > 0 && take_round(&drawing))
+		MemoryContextReset(drawing.round_context);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(drawing.context);
 }

@@ -18,4 +18,11 @@ typedef void (*PulsarSink)(const PulsarReceived *received, const PulsarSource *s
 extern void pulsar_draw(const PulsarSelection *selection, PulsarDemand demand, TimestampTz deadline,
 						PulsarSink sink, void *arg);
 
+/*
+ * Leases what the windows of "targets" hold now, in steps.  Before each, "room" says how many
+ * messages it may take.  It asks nothing of the feeders.
+ */
+extern void pulsar_draw_at_hand(const PulsarSelection *selection, List *targets, PulsarSink sink,
+								int64 (*room)(void *arg), void *arg);
+
 #endif
