@@ -42,6 +42,7 @@ typedef struct Hold
 
 static Hold *holds; /* in TopTransactionContext */
 static TransactionId committer;
+static int default_limit = -1;
 
 /* A parallel worker reads on behalf of its leader's transaction. */
 static PulsarTaker
@@ -109,6 +110,18 @@ PulsarLoad
 pulsar_lease_load(const PulsarSubscription *subscription)
 {
 	return load_from(GetCurrentTransactionNestLevel(), subscription->name);
+}
+
+int64
+pulsar_lease_total(const PulsarSubscription *subscription)
+{
+	return load_from(0, subscription->name).messages;
+}
+
+void
+pulsar_lease_isolate(int limit)
+{
+	default_limit = limit;
 }
 
 bool
@@ -465,13 +478,16 @@ pulsar_lease_subcommit(int level)
 static bool
 release(PulsarSubscription *subscription, int level, int64 failed, const PulsarError *cause)
 {
+	PulsarTerms terms = subscription->terms;
 	bool stale = false;
 
+	if (terms.max_redeliveries < 0 && default_limit >= 0)
+		terms.max_redeliveries = terms.limit_chosen ? PG_INT32_MAX : default_limit;
 	for (int i = 0; i < pulsar_subscription_width(subscription); i++)
 	{
 		PulsarPartition *partition = pulsar_subscription_partition(subscription, i);
 		PulsarOutcome outcome = pulsar_rules_release(pulsar_partition_book(partition).runs,
-													 taker_at(level), &subscription->terms, failed);
+													 taker_at(level), &terms, failed);
 
 		partition->next_expiry = pulsar_sooner(partition->next_expiry, outcome.next_expiry);
 		if (outcome.any)

@@ -13,6 +13,15 @@ extern PulsarTaker pulsar_lease_taker(void);
 /* What it has leased at that level, from all the topics of a subscription of that name. */
 extern PulsarLoad pulsar_lease_load(const PulsarSubscription *subscription);
 
+/* How many messages that is at all levels. */
+extern int64 pulsar_lease_total(const PulsarSubscription *subscription);
+
+/*
+ * From now on, messages that fail in this process are always isolated.  Where a subscription has
+ * no policy max_redeliveries, "limit" stands in for it.
+ */
+extern void pulsar_lease_isolate(int limit);
+
 /*
  * Takes the heavyweight lock that holders share and a seek waits for, and then the subscription's
  * own, exclusively.  With "keep", the first lasts until the transaction ends.

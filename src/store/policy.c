@@ -129,3 +129,14 @@ pulsar_policy_is_on(const List *policies, const char *name)
 {
 	return pulsar_same_text(pulsar_policy_text(policies, name), "true");
 }
+
+bool
+pulsar_policy_is_set(const List *policies, const char *name)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, policies)
+		count += strcmp(((DefElem *) lfirst(cell))->defname, name) == 0;
+	return count > 1;
+}

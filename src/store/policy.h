@@ -30,4 +30,7 @@ extern int pulsar_policy_choice(const List *policies, const char *name, const ch
 
 extern bool pulsar_policy_is_on(const List *policies, const char *name);
 
+/* Whether a policy that has a default has been given a value too. */
+extern bool pulsar_policy_is_set(const List *policies, const char *name);
+
 #endif

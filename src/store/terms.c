@@ -91,6 +91,7 @@ pulsar_terms_read(PulsarSubscriptionName subscription, char **dead_letter_topic)
 
 	if (terms.type == PULSAR_SHARED && pulsar_policy_text(policies, "receiver_queue_size") == NULL)
 		terms.queue_size = SHARED_QUEUE_SIZE;
+	terms.limit_chosen = pulsar_policy_is_set(policies, "max_redeliveries");
 	strlcpy(terms.consumer_name, name ? name : "", sizeof(terms.consumer_name));
 	if (dead_letter_topic)
 		*dead_letter_topic = dead_letter_topic_of(subscription, policies);

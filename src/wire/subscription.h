@@ -22,6 +22,7 @@ typedef struct PulsarTerms
 	PulsarSubscriptionType type;
 	int queue_size;		  /* messages to fetch ahead; -1 for no limit */
 	int max_redeliveries; /* -1 for no limit */
+	bool limit_chosen;	  /* that is a policy's value, and not the default */
 	int64 backoff;		  /* ms; it doubles with each redelivery */
 	int64 max_backoff;
 	char consumer_name[101]; /* ASCII; empty for a random one */
