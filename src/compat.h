@@ -5,6 +5,8 @@
 #ifndef PULSAR_COMPAT_H
 #define PULSAR_COMPAT_H
 
+#include "catalog/pg_proc.h"
+#include "executor/executor.h"
 #include "optimizer/pathnode.h"
 #include "storage/latch.h"
 #include "storage/lock.h"
@@ -13,6 +15,18 @@
 /* 16 moved the macros for variable-length values to their own header. */
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
+#endif
+
+/* 16 has one check of privileges for all objects but relations.  We ask only about functions. */
+#if PG_VERSION_NUM < 160000
+#define object_aclcheck(catalog, id, role, mode) pg_proc_aclcheck(id, role, mode)
+#endif
+
+/* 16 can leave out the indexes that do not summarize. */
+#if PG_VERSION_NUM < 160000
+#define ExecInsertIndexTuples(result, slot, estate, update, quiet, conflict, arbiters,             \
+							  summarizing)                                                         \
+	ExecInsertIndexTuples(result, slot, estate, update, quiet, conflict, arbiters)
 #endif
 
 /* 17 gave wait event sets a resource owner in place of a memory context. */
@@ -44,6 +58,14 @@
 #elif PG_VERSION_NUM < 180000
 #define create_foreignscan_path(root, rel, target, rows, disabled, ...)                            \
 	create_foreignscan_path(root, rel, target, rows, __VA_ARGS__)
+#endif
+
+/* 18 added the transforms that a function depends on. */
+#if PG_VERSION_NUM < 180000
+#define ProcedureCreate(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, types,   \
+						transforms, ...)                                                           \
+	ProcedureCreate(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, types,       \
+					__VA_ARGS__)
 #endif
 
 /* 18 split the header of EXPLAIN. */

@@ -11,6 +11,7 @@
 
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/timestamp.h"
 #include "utils/uuid.h"
 
 #include "store/gate.h"
@@ -97,4 +98,21 @@ pulsar_is_paused(PulsarSubscriptionName subscription)
 	}
 	pulsar_scan_close(&scan);
 	return paused;
+}
+
+void
+pulsar_pause(PulsarSubscriptionName subscription, const char *reason)
+{
+	Datum values[] = {CStringGetTextDatum(subscription.place.server),
+					  CStringGetTextDatum(subscription.place.topic),
+					  CStringGetTextDatum(subscription.name), CStringGetTextDatum(reason),
+					  TimestampTzGetDatum(GetCurrentTimestamp())};
+	PulsarScan scan;
+
+	pulsar_scan_open(&scan, "_pauses", "_pauses_pkey", RowExclusiveLock);
+	for (int column = PAUSE_SERVER; column <= PAUSE_SUBSCRIPTION; column++)
+		pulsar_scan_equal(&scan, column, values[column]);
+	if (!pulsar_scan_next(&scan))
+		pulsar_table_insert("_pauses", values, lengthof(values));
+	pulsar_scan_close(&scan);
 }

@@ -370,8 +370,8 @@ named_server(const char *name)
 	return server;
 }
 
-static PulsarServer *
-read_default(void)
+static const char *
+default_name(void)
 {
 	const char *name = PULSAR_EMBEDDED;
 	PulsarScan scan;
@@ -380,7 +380,15 @@ read_default(void)
 	if (pulsar_scan_next(&scan))
 		name = TextDatumGetCString(scan.values[DEFAULT_SERVER_NAME]);
 	pulsar_scan_close(&scan);
-	return named_server(name);
+	return name;
+}
+
+bool
+pulsar_default_server_exists(void)
+{
+	const char *name = default_name();
+
+	return strcmp(name, PULSAR_EMBEDDED) == 0 || OidIsValid(get_foreign_server_oid(name, true));
 }
 
 PulsarServer *
@@ -398,7 +406,7 @@ pulsar_server_get(const char *name)
 
 	if (cached_default == NULL || cached_version != current)
 	{
-		PulsarServer *server = read_default();
+		PulsarServer *server = named_server(default_name());
 		MemoryContext caller;
 
 		if (cache_context == NULL)

@@ -34,6 +34,9 @@ extern List *pulsar_mapping_get(Oid server);
  */
 extern PulsarServer *pulsar_server_get(const char *name);
 
+/* False if it has been dropped. */
+extern bool pulsar_default_server_exists(void);
+
 extern PulsarServer *pulsar_server_copy(const PulsarServer *server);
 
 /* Whether connections made for one would do for the other. */

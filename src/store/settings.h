@@ -9,6 +9,7 @@ extern int pulsar_buffer_size;	   /* kB */
 extern int pulsar_idle_detach;	   /* ms */
 extern int pulsar_max_outbox_size; /* kB; -1 for no limit */
 extern bool pulsar_network;
+extern int pulsar_max_pipe_workers;
 
 extern void pulsar_define_settings(void);
 

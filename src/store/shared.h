@@ -51,6 +51,7 @@ typedef struct PulsarDatabase
 	bool defunct;			 /* its database or extension is gone; free it once unpinned */
 	bool wanted;			 /* there may be work, so a worker should be running */
 	bool no_slot;			 /* but the last attempt to start one found no slot */
+	bool no_pipe_slot;		 /* its pipes have no process, for the same reason */
 	TimestampTz wanted_at;	 /* when work that is not yet due will be; or 0 */
 	TimestampTz start_after; /* no worker is started before this */
 	TimestampTz alive_at;	 /* when a worker last ran, or was first wanted */
@@ -72,6 +73,8 @@ typedef struct PulsarDatabase
 	PulsarProgress progress; /* of the worker as a whole */
 	dsa_pointer topics;
 	dsa_pointer subscriptions;
+	dsa_pointer pipes;	   /* this one does shrink; see queue/turn.h */
+	uint64 pipe_processes; /* ever started; only the worker uses it */
 
 	ConditionVariable shipped;
 	ConditionVariable changed; /* as that of any subscription */
