@@ -2110,6 +2110,59 @@ END $$;
 COMMENT ON FUNCTION pulsar.discard_dead_letter IS 'Deletes a dead letter for good';
 
 --------------------------------------------------------------------------------------------------
+-- Pipes
+--------------------------------------------------------------------------------------------------
+
+-- Each row has a function beside it, which names the source and the target; see src/store/pipe.c.
+CREATE TABLE pulsar._pipes (
+    name text COLLATE "C" PRIMARY KEY,
+    version int NOT NULL,
+    mode text NOT NULL,
+    batch_size bigint NOT NULL,
+    omitted text[] NOT NULL
+);
+SELECT pg_catalog.pg_extension_config_dump('pulsar._pipes', '');
+
+-- Only C writes it.  A restored pipe must not run before its target has its rows and indexes.
+CREATE TRIGGER restore BEFORE INSERT ON pulsar._pipes EXECUTE FUNCTION pulsar._on_restore();
+ALTER TABLE pulsar._pipes ENABLE ALWAYS TRIGGER restore;
+
+CREATE FUNCTION pulsar.create_pipe(
+    name text, source regclass, target regclass = NULL, handler regproc = NULL, mode text = 'insert',
+    batch_size bigint = 10000, if_not_exists boolean = false) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'pulsar_create_pipe' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.create_pipe
+    IS 'Consumes a foreign table continuously, into a table or through a handler, and says whether the pipe is new';
+
+CREATE FUNCTION pulsar.drop_pipe(name text, if_exists boolean = false) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'pulsar_drop_pipe' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.drop_pipe IS 'Drops a pipe but not its subscription, and says whether it did';
+
+CREATE FUNCTION pulsar._list_pipes() RETURNS TABLE (
+    name text, source regclass, target regclass, handler regproc, mode text, batch_size bigint, owner regrole)
+    AS 'MODULE_PATHNAME', 'pulsar_list_pipes' LANGUAGE C ROWS 10;
+
+-- A row for each topic or pattern of each pipe's source.
+CREATE FUNCTION pulsar._pipe_activity() RETURNS TABLE (
+    pipe text, server text, scope text, subscription text, state text, last_error text,
+    last_error_at timestamptz, stalled_since timestamptz)
+    AS 'MODULE_PATHNAME', 'pulsar_pipe_activity' LANGUAGE C ROWS 10;
+
+CREATE FUNCTION pulsar.pipes() RETURNS TABLE (
+    name text, source regclass, target regclass, handler regproc, mode text, batch_size bigint, owner regrole)
+LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM pulsar._list_pipes() p
+    WHERE pg_has_role(pulsar._caller(), p.owner, 'USAGE')
+       OR p.name IN (SELECT a.pipe FROM pulsar._pipe_activity() a WHERE pulsar._may_watch(a.server, a.scope, a.subscription));
+END $$;
+COMMENT ON FUNCTION pulsar.pipes IS 'The rows of the view pulsar.pipes';
+
+CREATE VIEW pulsar.pipes AS SELECT * FROM pulsar.pipes();
+COMMENT ON VIEW pulsar.pipes IS 'What each pipe was made with, and the role that it runs as';
+
+--------------------------------------------------------------------------------------------------
 -- Status
 --------------------------------------------------------------------------------------------------
 
@@ -2225,21 +2278,37 @@ closures AS MATERIALIZED (
     WHERE is_cluster AND NOT pg_catalog.current_setting('pulsar.network')::boolean
     UNION ALL
     SELECT server, scope, subscription, 'paused', paused_at, coalesce('paused: ' || reason, 'paused') FROM pulsar._pauses),
+piping AS MATERIALIZED (SELECT * FROM pulsar._pipe_activity()),
 listed AS (
     TABLE own
     UNION ALL
     SELECT server, CASE subscription WHEN '' THEN 'publish' ELSE 'subscription' END, scope, nullif(subscription, ''), 'ok',
            NULL, CASE subscription WHEN '' THEN 0 END, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL
     FROM (SELECT server, scope, subscription FROM closures WHERE scope ~ '^[^~]'
+          UNION
+          SELECT server, scope, subscription FROM piping p
+          WHERE NOT EXISTS (SELECT FROM own o WHERE (o.server, o.subscription) = (p.server, p.subscription)
+                                                AND pulsar._scope_has(p.scope, o.topic, p.subscription))
           EXCEPT SELECT server, topic, coalesce(subscription, '') FROM own) idle),
+-- A subscription has a row for each of its pipes, which shows the pipe's trouble if it has any.
+piped AS (
+    SELECT i.server, i.kind, i.topic, i.subscription, p.pipe, coalesce(nullif(p.state, 'ok'), i.state) AS state,
+           i.guarantee, i.backlog, i.oldest_at, i.leased, i.dead_letters, i.total_messages, i.last_progress_at,
+           CASE WHEN of_pipe THEN p.last_error ELSE i.last_error END AS last_error,
+           CASE WHEN of_pipe THEN p.last_error_at ELSE i.last_error_at END AS last_error_at,
+           i.warning, coalesce(p.stalled_since, i.stalled_since) AS stalled_since
+    FROM listed i
+    LEFT JOIN piping p ON (p.server, p.subscription) = (i.server, coalesce(i.subscription, ''))
+                          AND (p.scope = i.topic OR pulsar._scope_has(p.scope, i.topic, p.subscription)),
+    LATERAL (SELECT p.state <> 'ok' OR (i.state = 'ok' AND p.last_error_at > coalesce(i.last_error_at, '-infinity'))) _ (of_pipe)),
 -- One that has work and no trouble of its own shares the worker's.
 items AS (
-    SELECT i.server, i.kind, i.topic, i.subscription, coalesce(c.state, w.state, i.state) AS state, i.guarantee,
+    SELECT i.server, i.kind, i.topic, i.subscription, i.pipe, coalesce(c.state, w.state, i.state) AS state, i.guarantee,
            i.backlog, i.oldest_at, i.leased, i.dead_letters, i.total_messages, i.last_progress_at,
            coalesce(w.last_error, i.last_error) AS last_error, coalesce(w.last_error_at, i.last_error_at) AS last_error_at,
            nullif(pg_catalog.concat_ws('; ', c.reason, i.warning), '') AS warning,
            coalesce(c.since, w.stalled_since, i.stalled_since) AS stalled_since
-    FROM listed i
+    FROM piped i
     LEFT JOIN worker w ON i.backlog > 0 AND i.state = 'ok' AND w.state <> 'ok'
     LEFT JOIN LATERAL (
         SELECT * FROM closures c
@@ -2266,7 +2335,7 @@ LATERAL (
     SELECT coalesce(sum(backlog) FILTER (WHERE kind = 'publish'), 0)::bigint AS backlog,
            min(oldest_at) FILTER (WHERE kind = 'publish') AS oldest_at, sum(leased)::bigint AS leased,
            sum(dead_letters)::bigint AS dead_letters, max(last_progress_at) AS last_progress_at
-    FROM items WHERE server = s.server) sums,
+    FROM listed WHERE server = s.server) sums,
 LATERAL (
     SELECT * FROM (SELECT state, last_error, last_error_at, stalled_since, state <> 'ok' AS first FROM worker
                    UNION ALL
@@ -2274,7 +2343,7 @@ LATERAL (
                    WHERE server = s.server AND state IN ('ok', 'retrying', 'blocked')) candidates
     ORDER BY first DESC, state = 'blocked' DESC, state = 'ok', stalled_since, last_error_at DESC NULLS LAST LIMIT 1) worst
 UNION ALL
-SELECT server COLLATE "default", kind, topic COLLATE "default", subscription COLLATE "default", NULL,
+SELECT server COLLATE "default", kind, topic COLLATE "default", subscription COLLATE "default", pipe COLLATE "default",
        state, guarantee, backlog, pg_catalog.clock_timestamp() - oldest_at, leased, dead_letters,
        total_messages, last_progress_at, last_error, last_error_at, warning, stalled_since
 FROM items;
