@@ -14,6 +14,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "queue": {"store", "wire"},
     "worker": {"log", "queue", "store", "wire"},
     "api": {"client", "format", "log", "queue", "store", "wire"},
+    "pipe": {"api", "format", "log", "queue", "store", "wire"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -1,0 +1,436 @@
+/*
+ * batch.c
+ *	  One transaction of a pipe, and what follows if it fails.
+ *
+ * An error of class 22, 23 or P0 counts against the messages in hand.  The queue's rules then hand
+ * them out in smaller groups, and doom one that fails alone too often.  Any other error gives the
+ * messages back as they were, and stalls the pipe.
+ *
+ * The commit does not wait for the disk.  A crash would lose the rows and the cursor together, and
+ * the log hears of neither until they are durable.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/timeout.h"
+
+#include "api/attach.h"
+#include "api/draw.h"
+#include "api/xact.h"
+#include "pipe/batch.h"
+#include "pipe/drain.h"
+#include "queue/lease.h"
+#include "store/clock.h"
+#include "store/gate.h"
+#include "store/pattern.h"
+
+/* A batch is held in memory, so it ends early once its payloads come to this. */
+#define BATCH_BYTES (16 * 1024 * 1024)
+#define FIRST_STEP 16
+
+#define SLOW_MS 1000
+#define RELIST_MS 5000
+#define DEAD_LETTERS_TO_PAUSE 10
+
+/* After its rest, a message has this long to fail again before we take it to be gone. */
+#define RETRY_MARGIN_MS 1000
+
+typedef struct Batch
+{
+	uint64 process;
+	PulsarTurn *turn;
+	Oid owner;
+	PulsarDrain *drain;
+	int64 size; /* the most messages that it may have */
+	int64 messages;
+	int64 bytes;
+
+	/* The last message that was handed over. */
+	PulsarSubscription *subscription;
+	int partition;
+	PulsarRange range;
+} Batch;
+
+/*
+ * As in a SECURITY DEFINER function, the user's code cannot change the role.  That holds to the end
+ * of the commit, which runs deferred triggers.
+ */
+static void
+begin_transaction(const Batch *batch)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	XactIsoLevel = XACT_READ_COMMITTED;
+	XactReadOnly = false;
+	SetUserIdAndSecContext(batch->owner, SECURITY_LOCAL_USERID_CHANGE);
+	ResetAllOptions(); /* that an earlier handler has set */
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+commit_transaction(const Batch *batch)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	SetUserIdAndSecContext(batch->owner, 0);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Waiting would keep the process from other pipes. */
+static void
+lock_table(Oid id, const char *kind)
+{
+	if (!ConditionalLockRelationOid(id, RowExclusiveLock))
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("%s \"%s\" is locked", kind, get_rel_name(id)));
+}
+
+/* NULL if it has been dropped, or given to another owner. */
+static PulsarPipe *
+open_pipe(const Batch *batch)
+{
+	PulsarPipe *pipe;
+
+	if (!pulsar_pipe_try_lock(batch->turn->pipe))
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("a transaction that drops it has yet to end"));
+	if (get_func_name(batch->turn->pipe) == NULL)
+		return NULL;
+	pipe = pulsar_pipe_read(batch->turn->name);
+	return pipe && pipe->id == batch->turn->pipe && pipe->owner == batch->owner ? pipe : NULL;
+}
+
+/* The topics that it was last known to stand for, since listing them may take the network. */
+static List *
+known_targets(const Batch *batch, const PulsarSelection *selection)
+{
+	List *targets = NIL;
+	ListCell *cell;
+
+	foreach(cell, pulsar_turn_watched(batch->process))
+	{
+		const PulsarSubscription *subscription = lfirst(cell);
+		PulsarSubscriptionName name = {{selection->server->name, subscription->topic},
+									   selection->subscription};
+		bool selected = false;
+		PulsarTarget *target;
+		ListCell *scope;
+
+		foreach(scope, selection->scopes)
+			selected |= pulsar_scope_has(((PulsarTopicName *) lfirst(scope))->full,
+										 subscription->topic, selection->subscription);
+		if (!selected || strcmp(subscription->server, selection->server->name) != 0 ||
+			!pulsar_may_use(selection->right, name))
+			continue;
+		target = palloc(sizeof(PulsarTarget));
+		*target = (PulsarTarget){selection->server,
+								 {.full = pstrdup(subscription->topic), .partition = -1},
+								 selection->subscription};
+		targets = lappend(targets, target);
+	}
+	return targets;
+}
+
+/* Returns the topics on which its subscription is not paused, and has the dispatcher watch those.
+ */
+static List *
+watch(const Batch *batch, const PulsarSelection *selection)
+{
+	PulsarTurn *turn = batch->turn;
+	bool pattern = pulsar_selection_has_pattern(selection);
+	List *subscriptions = NIL;
+	List *targets;
+	ListCell *cell;
+
+	if (pattern && !turn->relist && GetCurrentTimestamp() < turn->relist_at)
+		targets = known_targets(batch, selection);
+	else
+	{
+		targets = pulsar_selection_targets(selection,
+										   pattern ? pulsar_log_open(selection->server) : NULL);
+		turn->relist_at =
+			pattern ? TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RELIST_MS) : 0;
+		turn->relist = false;
+	}
+
+	foreach(cell, targets)
+	{
+		if (pulsar_is_paused(pulsar_target_subscription(lfirst(cell))))
+			targets = foreach_delete_current(targets, cell);
+		else
+			subscriptions = lappend(subscriptions, pulsar_attend(lfirst(cell)).source.subscription);
+	}
+	pulsar_turn_watch(batch->process, subscriptions);
+	return targets;
+}
+
+static void
+put_message(const PulsarReceived *received, const PulsarSource *source, void *arg)
+{
+	Batch *batch = arg;
+
+	batch->subscription = source->subscription;
+	batch->partition = received->partition;
+	batch->range = pulsar_received_range(received);
+	batch->messages++;
+	if (received->problem == NULL)
+		batch->bytes += received->message.payload.size + received->message.key.size;
+	batch->drain->put(batch->drain, received);
+}
+
+/* Compression hides how large messages are, so it goes by those that it has seen. */
+static int64
+room(void *arg)
+{
+	const Batch *batch = arg;
+	int64 fitting = batch->messages == 0 ? FIRST_STEP
+										 : ((int64) BATCH_BYTES - batch->bytes) /
+											   (batch->bytes / batch->messages + 1);
+
+	return Min(fitting, batch->size - batch->messages);
+}
+
+/* Runs "work" in a transaction, unless the pipe is gone. */
+static void
+with_pipe(Batch *batch, void (*work)(Batch *, const PulsarPipe *, const PulsarDefinition *))
+{
+	PulsarPipe *pipe;
+
+	begin_transaction(batch);
+	SPI_connect();
+	if ((pipe = open_pipe(batch)) == NULL)
+		batch->turn->relist_at = 0;
+	else
+	{
+		PulsarDefinition *definition;
+		Relation source;
+
+		lock_table(pipe->source, "source");
+		source = pulsar_pipe_open_source(pipe, &definition);
+		work(batch, pipe, definition);
+		table_close(source, NoLock);
+	}
+	SPI_finish();
+	commit_transaction(batch);
+}
+
+static void
+move(Batch *batch, const PulsarPipe *pipe, const PulsarDefinition *definition)
+{
+	PulsarSelection selection = pulsar_definition_selection(definition, PULSAR_CONSUME);
+	List *targets = watch(batch, &selection);
+
+	if (targets == NIL)
+		return;
+	if (OidIsValid(pipe->target))
+		lock_table(pipe->target, "target");
+	batch->drain = OidIsValid(pipe->target) ? pulsar_table_drain(pipe, definition)
+											: pulsar_handler_drain(pipe, definition);
+	batch->size = pipe->batch_size;
+	pulsar_draw_at_hand(&selection, targets, put_message, room, batch);
+	batch->drain->close(batch->drain);
+}
+
+static void
+pause_source(Batch *batch, const PulsarPipe *pipe, const PulsarDefinition *definition)
+{
+	PulsarSelection selection = pulsar_definition_selection(definition, PULSAR_CONSUME);
+	char *reason =
+		psprintf("pipe \"%s\" made %d dead letters in a row, so its target may be at fault",
+				 pipe->name, DEAD_LETTERS_TO_PAUSE);
+	ListCell *cell;
+
+	foreach(cell, selection.scopes)
+	{
+		PulsarPlace place = {selection.server->name, ((PulsarTopicName *) lfirst(cell))->full};
+
+		pulsar_pause((PulsarSubscriptionName){place, selection.subscription}, reason);
+		CommandCounterIncrement();
+	}
+	pulsar_xact_revise();
+	ereport(LOG, errmsg("pulsar: %s", reason), errdetail("Its subscription is paused."));
+}
+
+static bool
+is_fault_of_message(int sqlstate)
+{
+	return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_DATA_EXCEPTION ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_PLPGSQL_ERROR;
+}
+
+static bool
+may_pass(int sqlstate)
+{
+	return sqlstate == ERRCODE_LOCK_NOT_AVAILABLE ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_CONNECTION_EXCEPTION ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_TRANSACTION_ROLLBACK ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_OPERATOR_INTERVENTION;
+}
+
+/*
+ * Rolls back after an error, and returns how many messages that counts against.  The detail of
+ * such an error may show a row, so it goes to the dead letter and not to "error".
+ */
+static int64
+roll_back(const Batch *batch, MemoryContext caller, PulsarError *error)
+{
+	int64 blamed = 0;
+	PulsarError cause;
+	ErrorData *data;
+
+	HOLD_INTERRUPTS();
+	disable_all_timeouts(false);
+	QueryCancelPending = false;
+	MemoryContextSwitchTo(caller);
+	data = CopyErrorData();
+	if (data->sqlerrcode == ERRCODE_INTERNAL_ERROR)
+		EmitErrorReport(); /* a bug deserves its whole context */
+	FlushErrorState();
+	pulsar_set_error(&cause, data->sqlerrcode, !may_pass(data->sqlerrcode), "%s%s%s", data->message,
+					 data->detail ? ": " : "", data->detail ? data->detail : "");
+
+	LWLockReleaseAll();
+	if (batch->subscription && is_fault_of_message(data->sqlerrcode))
+		blamed = pulsar_lease_total(batch->subscription);
+	pulsar_lease_abort(0, blamed > 0 ? &cause : NULL);
+	AbortOutOfAnyTransaction();
+	MemoryContextSwitchTo(caller);
+	RESUME_INTERRUPTS();
+
+	*error = cause;
+	if (blamed > 0)
+		pulsar_fail(error, data->sqlerrcode, "%s", data->message);
+	return blamed;
+}
+
+/* Returns -1 if the work committed; else as roll_back(). */
+static int64
+attempt(Batch *batch, void (*work)(Batch *, const PulsarPipe *, const PulsarDefinition *),
+		PulsarError *error)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	volatile int64 blamed = -1;
+
+	PG_TRY();
+	{
+		with_pipe(batch, work);
+	}
+	PG_CATCH();
+	{
+		blamed = roll_back(batch, caller, error);
+	}
+	PG_END_TRY();
+	return blamed;
+}
+
+static void
+stall(PulsarTurn *turn, const PulsarError *error)
+{
+	turn->outcome = PULSAR_TURN_STALLED;
+	pulsar_progress_fail(&turn->progress, error, "pipe", turn->name);
+}
+
+static void
+note_success(const Batch *batch)
+{
+	PulsarTurn *turn = batch->turn;
+
+	if (batch->messages > 0)
+	{
+		turn->outcome = PULSAR_TURN_FRUITFUL;
+		turn->dead_in_a_row = 0;
+	}
+	if (GetCurrentTimestamp() < turn->retrying_until)
+		return;
+	turn->retrying_until = 0;
+	turn->rests = 0;
+	pulsar_progress_recover(&turn->progress, "pipe", turn->name);
+}
+
+/*
+ * A message has many redeliveries by the time that it is isolated, though it has not waited once.
+ * So its back-off grows no faster than our own count.
+ */
+static void
+note_lone_failure(const Batch *batch, const PulsarError *error)
+{
+	PulsarTurn *turn = batch->turn;
+	PulsarRun run =
+		pulsar_turn_rest(batch->subscription, batch->partition, batch->range, turn->rests);
+	TimestampTz until;
+
+	if (run.state == PULSAR_RESTING && pulsar_from_unix_ms(run.taker.until, &until))
+	{
+		turn->rests = Min(turn->rests + 1, PG_INT16_MAX);
+		turn->retrying_until =
+			Max(turn->retrying_until, TimestampTzPlusMilliseconds(until, RETRY_MARGIN_MS));
+		pulsar_progress_fail(&turn->progress, error, "pipe", turn->name);
+	}
+	else if (run.state == PULSAR_DOOMED || run.state == PULSAR_DONE)
+	{
+		turn->dead_in_a_row++;
+		turn->rests = 0;
+	}
+}
+
+/* Says whether the pipe may go on to its next batch. */
+static bool
+pause_if_broken(Batch *batch)
+{
+	PulsarError error;
+
+	if (batch->turn->dead_in_a_row < DEAD_LETTERS_TO_PAUSE)
+		return true;
+	batch->subscription = NULL;
+	if (attempt(batch, pause_source, &error) < 0)
+		batch->turn->dead_in_a_row = 0;
+	else
+		stall(batch->turn, &error);
+	return false;
+}
+
+bool
+pulsar_run_batch(uint64 process, PulsarTurn *turn)
+{
+	Batch batch = {process, turn, GetUserId()};
+	TimestampTz start = GetCurrentTimestamp();
+	PulsarError error;
+	int64 blamed;
+
+	if (!pause_if_broken(&batch))
+		return false;
+	blamed = attempt(&batch, move, &error);
+	if (blamed >= 0 || batch.messages > 0)
+		turn->slow = TimestampDifferenceExceeds(start, GetCurrentTimestamp(), SLOW_MS);
+
+	if (blamed < 0)
+	{
+		note_success(&batch);
+		return batch.messages > 0;
+	}
+	if (blamed == 0)
+	{
+		stall(turn, &error);
+		return false;
+	}
+	turn->outcome = PULSAR_TURN_FRUITFUL;
+	turn->progress.error = error;
+	turn->progress.error_at = GetCurrentTimestamp();
+	if (blamed == 1)
+		note_lone_failure(&batch, &error);
+	return pause_if_broken(&batch);
+}

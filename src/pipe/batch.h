@@ -1,0 +1,16 @@
+/*
+ * batch.h
+ *	  One transaction of a pipe.
+ */
+#ifndef PULSAR_PIPE_BATCH_H
+#define PULSAR_PIPE_BATCH_H
+
+#include "queue/turn.h"
+
+/*
+ * Moves what the pipe's windows hold, up to its batch size, and records in "turn" how that went.
+ * It catches every error.  Says whether another batch is worth a try.
+ */
+extern bool pulsar_run_batch(uint64 process, PulsarTurn *turn);
+
+#endif

@@ -1,0 +1,171 @@
+/*
+ * bulk.c
+ *	  Inserting many rows at a time, with one WAL record for each page.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/catalog.h"
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/rls.h"
+
+#include "compat.h"
+#include "pipe/bulk.h"
+
+/* Few enough to stay in the processor's cache. */
+#define BULK_ROWS 256
+
+struct PulsarBulk
+{
+	const PulsarMapping *mapping;
+	EState *estate;
+	ResultRelInfo *result;
+	TupleDesc desc;
+	ExprState **defaults; /* by column; NULL for one that is matched, or has none */
+	int count;
+	TupleTableSlot *slots[BULK_ROWS]; /* made when first needed */
+};
+
+static bool
+is_plain(Relation table)
+{
+	const TupleConstr *constraints = RelationGetDescr(table)->constr;
+	Oid id = RelationGetRelid(table);
+
+	return table->rd_rel->relkind == RELKIND_RELATION && !table->rd_rel->relispartition &&
+		   !IsSystemRelation(table) && table->trigdesc == NULL && table->rd_rules == NULL &&
+		   !(constraints && constraints->has_generated_stored) &&
+		   check_enable_rls(id, InvalidOid, true) != RLS_ENABLED &&
+		   pg_class_aclcheck(id, GetUserId(), ACL_INSERT) == ACLCHECK_OK;
+}
+
+/* NULL if a default could look at the rows before it, or a domain may refuse a null. */
+static ExprState **
+compile_defaults(const PulsarMapping *mapping)
+{
+	TupleDesc desc = RelationGetDescr(mapping->target);
+	ExprState **defaults = palloc0(desc->natts * sizeof(ExprState *));
+	Bitmapset *matched = NULL;
+
+	for (int i = 0; i < mapping->count; i++)
+		matched = bms_add_member(matched, mapping->matches[i].attribute->attnum);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+		Expr *value;
+
+		if (attribute->attisdropped || bms_is_member(i + 1, matched))
+			continue;
+		value = (Expr *) build_column_default(mapping->target, i + 1);
+		if (value == NULL && get_typtype(attribute->atttypid) == TYPTYPE_DOMAIN)
+			return NULL;
+		if (value == NULL)
+			continue;
+		value = expression_planner(value);
+		if (contain_volatile_functions_not_nextval((Node *) value))
+			return NULL;
+		defaults[i] = ExecInitExpr(value, NULL);
+	}
+	return defaults;
+}
+
+PulsarBulk *
+pulsar_bulk_open(const PulsarMapping *mapping)
+{
+	ExprState **defaults = is_plain(mapping->target) ? compile_defaults(mapping) : NULL;
+	PulsarBulk *bulk;
+
+	if (defaults == NULL)
+		return NULL;
+	bulk = palloc0(sizeof(PulsarBulk));
+	bulk->mapping = mapping;
+	bulk->defaults = defaults;
+	bulk->desc = CreateTupleDescCopy(RelationGetDescr(mapping->target));
+	bulk->estate = CreateExecutorState();
+	bulk->result = makeNode(ResultRelInfo);
+	InitResultRelInfo(bulk->result, mapping->target, 0, NULL, 0);
+	ExecOpenIndices(bulk->result, false);
+	return bulk;
+}
+
+static void
+flush(PulsarBulk *bulk)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(bulk->estate));
+
+	table_multi_insert(bulk->mapping->target, bulk->slots, bulk->count, GetCurrentCommandId(true),
+					   0, NULL);
+	for (int i = 0; i < bulk->count; i++)
+	{
+		if (bulk->result->ri_NumIndices > 0)
+			(void) ExecInsertIndexTuples(bulk->result, bulk->slots[i], bulk->estate, false, false,
+										 NULL, NIL, false);
+		ExecClearTuple(bulk->slots[i]);
+	}
+	MemoryContextSwitchTo(caller);
+	ResetPerTupleExprContext(bulk->estate);
+	bulk->count = 0;
+}
+
+static TupleTableSlot *
+next_slot(PulsarBulk *bulk)
+{
+	TupleTableSlot **slot = &bulk->slots[bulk->count++];
+
+	if (*slot == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(bulk->estate->es_query_cxt);
+
+		*slot = MakeSingleTupleTableSlot(bulk->desc, table_slot_callbacks(bulk->mapping->target));
+		MemoryContextSwitchTo(caller);
+	}
+	return *slot;
+}
+
+void
+pulsar_bulk_put(PulsarBulk *bulk, PulsarRow row)
+{
+	const PulsarMapping *mapping = bulk->mapping;
+	TupleTableSlot *slot = next_slot(bulk);
+
+	for (int i = 0; i < bulk->desc->natts; i++)
+	{
+		slot->tts_isnull[i] = true;
+		if (bulk->defaults[i])
+			slot->tts_values[i] =
+				ExecEvalExpr(bulk->defaults[i], mapping->context, &slot->tts_isnull[i]);
+	}
+	for (int i = 0; i < mapping->count; i++)
+	{
+		int at = mapping->matches[i].attribute->attnum - 1;
+
+		slot->tts_values[at] = row.values[i];
+		slot->tts_isnull[at] = row.nulls[i];
+	}
+	ExecStoreVirtualTuple(slot);
+	slot->tts_tableOid = RelationGetRelid(mapping->target);
+	if (RelationGetDescr(mapping->target)->constr)
+		ExecConstraints(bulk->result, slot, bulk->estate);
+	ExecMaterializeSlot(slot);
+	if (bulk->count == BULK_ROWS)
+		flush(bulk);
+}
+
+void
+pulsar_bulk_close(PulsarBulk *bulk)
+{
+	if (bulk->count > 0)
+		flush(bulk);
+	for (int i = 0; i < BULK_ROWS && bulk->slots[i]; i++)
+		ExecDropSingleTupleTableSlot(bulk->slots[i]);
+	ExecCloseIndices(bulk->result);
+	FreeExecutorState(bulk->estate);
+}

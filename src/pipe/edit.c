@@ -1,0 +1,293 @@
+/*
+ * edit.c
+ *	  What a message means for a pipe's target: a row, part of one, or a deletion.
+ *
+ * A tombstone says which row to delete only by its key.  If the topic is keyed by something other
+ * than the primary key, that would delete the wrong row; so a mirror checks the key of every row.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+#include "utils/rel.h"
+
+#include "compat.h"
+#include "format/types.h"
+#include "pipe/edit.h"
+
+/* What Debezium writes for a large value that an UPDATE left alone. */
+#define UNAVAILABLE "__debezium_unavailable_value"
+
+/* The columns that we add after the source's own. */
+enum
+{
+	EXTRA_OP,
+	EXTRA_KEY,
+	EXTRA_COLUMNS
+};
+
+struct PulsarEditReader
+{
+	const PulsarMapping *mapping;
+	PulsarMode mode;
+	int extra; /* the index of the first extra column */
+	PulsarRowBuilder *builder;
+	PulsarRow source;
+	PulsarRow row;
+	PulsarType **types; /* by match, as the source has them; only where there is a key */
+
+	/* For a mirror. */
+	PulsarRowBuilder *tombstone_builder;
+	PulsarRowDecoder *key_decoder; /* NULL unless the message's key is to give the primary key */
+	int key_fields;
+	int sole_field; /* the match, if there is just one */
+	PulsarRow key;
+};
+
+static PulsarColumn *
+extra_column(const PulsarEditReader *reader, int index, PulsarColumnSource source, const char *name)
+{
+	PulsarColumn *column = palloc(sizeof(PulsarColumn));
+
+	*column = (PulsarColumn){
+		.attnum = (AttrNumber) (reader->extra + index + 1), .source = source, .name = name};
+	return column;
+}
+
+/* Returns the extra columns that a row needs. */
+static List *
+prepare_mirror(PulsarEditReader *reader)
+{
+	const PulsarMapping *mapping = reader->mapping;
+	List *extras = list_make1(extra_column(reader, EXTRA_OP, PULSAR_OP, "_op"));
+	List *of_tombstone = NIL;
+	List *of_key = NIL;
+
+	for (int i = 0; i < mapping->keys; i++)
+	{
+		PulsarColumn *column = mapping->matches[i].column;
+
+		if (column->source != PULSAR_FIELD)
+			of_tombstone = lappend(of_tombstone, column);
+		else
+		{
+			of_key = lappend(of_key, column);
+			reader->sole_field = i;
+		}
+	}
+	if (of_key != NIL)
+	{
+		PulsarField *fields = pulsar_body_fields(of_key, &reader->key_fields);
+
+		reader->key_decoder =
+			pulsar_row_decoder(NULL, NULL, mapping->source->desc, fields, reader->key_fields);
+		extras = lappend(extras, extra_column(reader, EXTRA_KEY, PULSAR_KEY_BYTES, "_key"));
+	}
+	reader->tombstone_builder =
+		pulsar_row_builder(mapping->source, list_concat(of_tombstone, extras), PULSAR_STRICT);
+	reader->key = pulsar_row_create(mapping->keys);
+	return extras;
+}
+
+PulsarEditReader *
+pulsar_edit_reader(const PulsarMapping *mapping, PulsarMode mode)
+{
+	PulsarEditReader *reader = palloc(sizeof(PulsarEditReader));
+	TupleDesc desc = mapping->source->desc;
+	List *columns = NIL;
+
+	*reader = (PulsarEditReader){.mapping = mapping,
+								 .mode = mode,
+								 .extra = desc->natts,
+								 .source = pulsar_row_create(desc->natts + EXTRA_COLUMNS),
+								 .row = pulsar_row_create(mapping->count),
+								 .types = palloc(mapping->count * sizeof(PulsarType *))};
+	for (int i = 0; i < mapping->count; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, mapping->matches[i].column->attnum - 1);
+
+		columns = lappend(columns, mapping->matches[i].column);
+		if (mapping->keys > 0)
+			reader->types[i] = pulsar_type(attribute->atttypid, attribute->atttypmod);
+	}
+	if (mode == PULSAR_MODE_MIRROR)
+		columns = list_concat(columns, prepare_mirror(reader));
+	reader->builder = pulsar_row_builder(mapping->source, columns, PULSAR_STRICT);
+	return reader;
+}
+
+static bool
+text_is(Datum value, const char *text)
+{
+	bytea *bytes = DatumGetByteaPP(value);
+
+	return VARSIZE_ANY_EXHDR(bytes) == strlen(text) &&
+		   memcmp(VARDATA_ANY(bytes), text, strlen(text)) == 0;
+}
+
+static bool
+is_unavailable(const PulsarType *type, Datum value)
+{
+	JsonbValue scalar;
+	ArrayType *array;
+
+	switch (type->kind)
+	{
+		case PULSAR_KIND_TEXT:
+		case PULSAR_KIND_BYTEA:
+			return text_is(value, UNAVAILABLE);
+		case PULSAR_KIND_JSON:
+			return text_is(value, "\"" UNAVAILABLE "\"");
+		case PULSAR_KIND_JSONB:
+			return JsonbExtractScalar(&DatumGetJsonbP(value)->root, &scalar) &&
+				   scalar.type == jbvString && scalar.val.string.len == strlen(UNAVAILABLE) &&
+				   memcmp(scalar.val.string.val, UNAVAILABLE, strlen(UNAVAILABLE)) == 0;
+		case PULSAR_KIND_ARRAY:
+			array = DatumGetArrayTypeP(value);
+			return type->element_len == -1 && ARR_NDIM(array) == 1 && ARR_DIMS(array)[0] == 1 &&
+				   !ARR_HASNULL(array) &&
+				   is_unavailable(type->element, PointerGetDatum(ARR_DATA_PTR(array)));
+		default:
+			return false;
+	}
+}
+
+/* Whether a key that begins with a brace can only be a JSON object with the column in it. */
+static bool
+excludes_brace(const PulsarType *type)
+{
+	return type->kind != PULSAR_KIND_TEXT && type->kind != PULSAR_KIND_STRING &&
+		   type->kind != PULSAR_KIND_BYTEA && type->kind != PULSAR_KIND_JSONB &&
+		   type->kind != PULSAR_KIND_ARRAY && type->kind != PULSAR_KIND_OTHER;
+}
+
+/* Puts the message's key in the source's columns of the primary key. */
+static void
+decode_key(PulsarEditReader *reader)
+{
+	bytea *key = DatumGetByteaPP(reader->source.values[reader->extra + EXTRA_KEY]);
+	const char *bytes = VARDATA_ANY(key);
+	int size = (int) VARSIZE_ANY_EXHDR(key);
+	PulsarType *type = reader->types[reader->sole_field];
+	int at = reader->mapping->matches[reader->sole_field].column->attnum - 1;
+
+	if (reader->key_fields > 1 || (size > 0 && bytes[0] == '{' && excludes_brace(type)))
+	{
+		pulsar_decode_row(reader->key_decoder, &(PulsarBody){bytes, size}, reader->source.values,
+						  reader->source.nulls);
+		return;
+	}
+	reader->source.values[at] =
+		type->kind == PULSAR_KIND_BYTEA
+			? PointerGetDatum(key)
+			: pulsar_type_input(type, text_to_cstring(pulsar_decode_text(bytes, size)));
+	reader->source.nulls[at] = false;
+}
+
+static bool
+key_gives_primary_key(const PulsarEditReader *reader)
+{
+	return reader->key_decoder && !reader->source.nulls[reader->extra + EXTRA_KEY];
+}
+
+static void
+map_key(PulsarEditReader *reader, PulsarRow to)
+{
+	for (int i = 0; i < reader->mapping->keys; i++)
+		pulsar_map_value(reader->mapping, i, reader->source, to);
+}
+
+/* Not of a class that counts against the message, since every message is likely to be alike. */
+pg_noreturn static void
+wrong_key(const PulsarEditReader *reader)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the key of a message is not the primary key of its row in \"%s\"",
+				   RelationGetRelationName(reader->mapping->target)),
+			errdetail("In the mode mirror, a tombstone with that key would delete the wrong row."));
+}
+
+static void
+check_key(PulsarEditReader *reader)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		decode_key(reader);
+		map_key(reader, reader->key);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
+			ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+			PG_RE_THROW();
+		FlushErrorState();
+		wrong_key(reader);
+	}
+	PG_END_TRY();
+	if (!pulsar_has_key(reader->mapping, reader->key) ||
+		pulsar_compare_keys(reader->mapping, reader->key.values, reader->row.values) != 0)
+		wrong_key(reader);
+}
+
+/* The source's row holds all of the primary key that the message has outside its key. */
+static PulsarEdit
+read_deletion(PulsarEditReader *reader)
+{
+	map_key(reader, reader->row);
+	if (!pulsar_has_key(reader->mapping, reader->row) && key_gives_primary_key(reader))
+	{
+		decode_key(reader);
+		map_key(reader, reader->row);
+	}
+	if (!pulsar_has_key(reader->mapping, reader->row))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("a message deletes a row of \"%s\", but does not give its primary key",
+					   RelationGetRelationName(reader->mapping->target)));
+	return (PulsarEdit){reader->row, .deletes = true};
+}
+
+static PulsarEdit
+read_tombstone(PulsarEditReader *reader, const PulsarReceived *received)
+{
+	memset(reader->source.nulls, true, reader->extra);
+	pulsar_build_row(reader->tombstone_builder, received, reader->source.values,
+					 reader->source.nulls);
+	if (key_gives_primary_key(reader))
+		decode_key(reader);
+	return read_deletion(reader);
+}
+
+PulsarEdit
+pulsar_read_edit(PulsarEditReader *reader, const PulsarReceived *received)
+{
+	const PulsarMapping *mapping = reader->mapping;
+	bool mirror = reader->mode == PULSAR_MODE_MIRROR;
+	PulsarEdit edit = {reader->row};
+	PulsarRow source = reader->source;
+	int op = reader->extra + EXTRA_OP;
+
+	if (mirror && received->problem == NULL && received->message.payload.data == NULL)
+		return read_tombstone(reader, received);
+	pulsar_build_row(reader->builder, received, source.values, source.nulls);
+	if (mirror && !source.nulls[op] && text_is(source.values[op], "d"))
+		return read_deletion(reader);
+
+	for (int i = 0; i < mapping->count; i++)
+	{
+		int at = mapping->matches[i].column->attnum - 1;
+
+		if (mapping->keys > 0 && i >= mapping->keys && !source.nulls[at] &&
+			is_unavailable(reader->types[i], source.values[at]))
+			edit.unchanged = bms_add_member(edit.unchanged, i);
+		else
+			pulsar_map_value(mapping, i, source, edit.row);
+	}
+	if (key_gives_primary_key(reader) && pulsar_has_key(mapping, edit.row))
+		check_key(reader);
+	return edit;
+}

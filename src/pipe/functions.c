@@ -1,0 +1,290 @@
+/*
+ * functions.c
+ *	  pulsar.create_pipe(), pulsar.drop_pipe(), and what the views show of pipes.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_proc.h"
+#include "foreign/foreign.h"
+#include "funcapi.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "api/attach.h"
+#include "api/fdw.h"
+#include "api/xact.h"
+#include "pipe/drain.h"
+#include "pipe/mapping.h"
+#include "queue/turn.h"
+#include "store/server.h"
+#include "store/terms.h"
+
+#define MAX_BATCH_SIZE 1000000
+
+Relation
+pulsar_pipe_open_source(const PulsarPipe *pipe, PulsarDefinition **definition)
+{
+	Relation table = table_open(pipe->source, RowExclusiveLock);
+	AclResult permission = pg_class_aclcheck(pipe->source, GetUserId(), ACL_DELETE);
+
+	if (table->rd_rel->relkind != RELKIND_FOREIGN_TABLE ||
+		!pulsar_is_our_routine(GetFdwRoutineByRelId(pipe->source)))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("\"%s\" is not a foreign table of the wrapper \"pulsar\"",
+					   RelationGetRelationName(table)));
+	if (permission != ACLCHECK_OK)
+		aclcheck_error(permission, OBJECT_FOREIGN_TABLE, RelationGetRelationName(table));
+	*definition = pulsar_definition(table);
+	pulsar_require_subscription(*definition, table, "consume from");
+	return table;
+}
+
+static PulsarMode
+mode_named(const char *name)
+{
+	for (int i = 0; pulsar_mode_names[i]; i++)
+	{
+		if (pg_strcasecmp(name, pulsar_mode_names[i]) == 0)
+			return (PulsarMode) i;
+	}
+	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "mode", name, pulsar_mode_names);
+}
+
+static PulsarPipe
+read_arguments(FunctionCallInfo fcinfo)
+{
+	PulsarPipe pipe = {.name = pulsar_required_text(fcinfo, 0, "name"), .owner = GetUserId()};
+
+	pulsar_require_argument(fcinfo, 1, "source");
+	pipe.source = PG_GETARG_OID(1);
+	pipe.target = PG_ARGISNULL(2) ? InvalidOid : PG_GETARG_OID(2);
+	pipe.handler = PG_ARGISNULL(3) ? InvalidOid : PG_GETARG_OID(3);
+	pipe.mode = mode_named(pulsar_required_text(fcinfo, 4, "mode"));
+	pipe.batch_size = pulsar_count_argument(fcinfo, 5, "batch_size");
+
+	if (pipe.name[0] == '\0' || strlen(pipe.name) > PULSAR_MAX_PIPE_NAME)
+		pulsar_check_name("pipe", pipe.name,
+						  psprintf("it must have 1 to %d bytes", PULSAR_MAX_PIPE_NAME));
+	if (OidIsValid(pipe.target) == OidIsValid(pipe.handler))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a pipe needs either a target or a handler"));
+	if (OidIsValid(pipe.handler) && pipe.mode != PULSAR_MODE_INSERT)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a pipe with a handler cannot have a mode"));
+	if (pipe.batch_size < 1 || pipe.batch_size > MAX_BATCH_SIZE)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"batch_size\" must be from 1 to %d", MAX_BATCH_SIZE));
+	return pipe;
+}
+
+/* The pipe's process is another session. */
+static void
+refuse_temporary(Oid namespace, const char *kind)
+{
+	if (isAnyTempNamespace(namespace))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("the %s of a pipe cannot be temporary", kind));
+}
+
+static void
+lock_table(Oid id, const char *kind, LOCKMODE mode)
+{
+	LockRelationOid(id, mode);
+	if (get_rel_name(id) == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", id));
+	refuse_temporary(get_rel_namespace(id), kind);
+}
+
+/* This transaction may have created it. */
+static void
+check_subscription(const PulsarDefinition *definition)
+{
+	PulsarSelection selection = pulsar_definition_selection(definition, PULSAR_CONSUME);
+	PulsarLog *log =
+		pulsar_selection_has_pattern(&selection) ? pulsar_log_open(selection.server) : NULL;
+	ListCell *cell;
+	bool ignored;
+
+	foreach(cell, pulsar_selection_targets(&selection, log))
+	{
+		if (!pulsar_subscription_record(pulsar_target_subscription(lfirst(cell)), &ignored))
+			(void) pulsar_attend(lfirst(cell));
+	}
+	if (log)
+		pulsar_log_close(log);
+}
+
+/* Opens it as a batch would, so that what would stall it at once fails the caller. */
+static void
+check_pipe(PulsarPipe *pipe)
+{
+	PulsarDefinition *definition;
+	PulsarDrain *drain;
+	Relation source;
+	ListCell *cell;
+
+	lock_table(pipe->source, "source", RowExclusiveLock);
+	source = pulsar_pipe_open_source(pipe, &definition);
+	if (OidIsValid(pipe->target))
+	{
+		lock_table(pipe->target, "target", RowExclusiveLock);
+		pipe->omitted = pulsar_unmatched_fields(definition, pipe->target);
+		drain = pulsar_table_drain(pipe, definition);
+	}
+	else
+	{
+		LockDatabaseObject(ProcedureRelationId, pipe->handler, 0, AccessShareLock);
+		drain = pulsar_handler_drain(pipe, definition);
+		refuse_temporary(get_func_namespace(pipe->handler), "handler");
+	}
+	drain->close(drain);
+	check_subscription(definition);
+	table_close(source, NoLock);
+
+	foreach(cell, pipe->omitted)
+		ereport(NOTICE,
+				errmsg("column \"%s\" is left out, since target \"%s\" has none of that name",
+					   (char *) lfirst(cell), get_rel_name(pipe->target)));
+}
+
+/* Says whether the pipe exists, which no other transaction can now change. */
+static bool
+begin_change(const char *command, const char *name)
+{
+	pulsar_xact_require_writable(command);
+	pulsar_xact_join();
+	pulsar_pipe_lock_name(name);
+	return pulsar_pipe_read(name) != NULL;
+}
+
+PG_FUNCTION_INFO_V1(pulsar_create_pipe);
+
+Datum
+pulsar_create_pipe(PG_FUNCTION_ARGS)
+{
+	PulsarPipe pipe = read_arguments(fcinfo);
+
+	if (begin_change("pulsar.create_pipe()", pipe.name))
+	{
+		if (PG_ARGISNULL(6) || !PG_GETARG_BOOL(6))
+			ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+					errmsg("pipe \"%s\" already exists", pipe.name));
+		PG_RETURN_BOOL(false);
+	}
+	check_pipe(&pipe);
+	pulsar_pipe_create(&pipe);
+	pulsar_xact_revise();
+	PG_RETURN_BOOL(true);
+}
+
+PG_FUNCTION_INFO_V1(pulsar_drop_pipe);
+
+Datum
+pulsar_drop_pipe(PG_FUNCTION_ARGS)
+{
+	char *name = pulsar_required_text(fcinfo, 0, "name");
+	bool exists = begin_change("pulsar.drop_pipe()", name);
+
+	if (!exists && (PG_ARGISNULL(1) || !PG_GETARG_BOOL(1)))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("pipe \"%.*s\" does not exist",
+					   pg_mbcliplen(name, (int) strlen(name), NAMEDATALEN), name));
+	pulsar_pipe_remove(name);
+	if (exists)
+		pulsar_xact_revise();
+	PG_RETURN_BOOL(exists);
+}
+
+PG_FUNCTION_INFO_V1(pulsar_list_pipes);
+
+Datum
+pulsar_list_pipes(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *call = (ReturnSetInfo *) fcinfo->resultinfo;
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(cell, pulsar_pipes_read())
+	{
+		const PulsarPipe *pipe = lfirst(cell);
+		bool handled = OidIsValid(pipe->handler);
+		Datum values[] = {CStringGetTextDatum(pipe->name),
+						  ObjectIdGetDatum(pipe->source),
+						  ObjectIdGetDatum(pipe->target),
+						  ObjectIdGetDatum(pipe->handler),
+						  CStringGetTextDatum(pulsar_mode_names[pipe->mode]),
+						  Int64GetDatum(pipe->batch_size),
+						  ObjectIdGetDatum(pipe->owner)};
+		bool nulls[lengthof(values)] = {false, false, handled, !handled};
+
+		tuplestore_putvalues(call->setResult, call->setDesc, values, nulls);
+	}
+	return (Datum) 0;
+}
+
+static void
+put_activity(ReturnSetInfo *call, const PulsarPipe *pipe, const ForeignTable *table,
+			 const PulsarServer *server)
+{
+	PulsarProgress progress = pulsar_pipe_progress(pipe->id);
+	const PulsarError *stall = pulsar_progress_stall(&progress);
+	PulsarDefinition definition;
+	ListCell *cell;
+
+	pulsar_parse_table_options(table->options, &definition);
+	foreach(cell, pulsar_check_scopes(definition.topic, server->namespace, true))
+	{
+		Datum values[] = {
+			CStringGetTextDatum(pipe->name),
+			CStringGetTextDatum(server->name),
+			CStringGetTextDatum(((PulsarTopicName *) lfirst(cell))->full),
+			CStringGetTextDatum(definition.subscription ? definition.subscription : ""),
+			CStringGetTextDatum(stall == NULL	 ? "ok"
+								: stall->lasting ? "blocked"
+												 : "retrying"),
+			CStringGetTextDatum(pulsar_error_text(&progress.error)),
+			TimestampTzGetDatum(progress.error_at),
+			TimestampTzGetDatum(progress.failing_since)};
+		bool nulls[lengthof(values)] = {
+			[5] = progress.error_at == 0, [6] = progress.error_at == 0, [7] = stall == NULL};
+
+		tuplestore_putvalues(call->setResult, call->setDesc, values, nulls);
+	}
+}
+
+PG_FUNCTION_INFO_V1(pulsar_pipe_activity);
+
+/* It locks no source, and passes over what is gone, since status must always answer. */
+Datum
+pulsar_pipe_activity(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	pulsar_xact_join();
+	InitMaterializedSRF(fcinfo, 0);
+	foreach(cell, pulsar_pipes_read())
+	{
+		const PulsarPipe *pipe = lfirst(cell);
+		const ForeignTable *table;
+		const char *server;
+
+		if (!SearchSysCacheExists1(FOREIGNTABLEREL, ObjectIdGetDatum(pipe->source)))
+			continue;
+		table = GetForeignTable(pipe->source);
+		server = GetForeignServer(table->serverid)->servername;
+		if (strcmp(server, PULSAR_DEFAULT_SERVER) != 0 || pulsar_default_server_exists())
+			put_activity((ReturnSetInfo *) fcinfo->resultinfo, pipe, table,
+						 pulsar_server_get(server));
+	}
+	return (Datum) 0;
+}

@@ -1,0 +1,98 @@
+/*
+ * handler.c
+ *	  Giving a batch to a handler, as an array of the source's rows.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_proc.h"
+#include "executor/spi.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "pipe/drain.h"
+
+typedef struct HandlerDrain
+{
+	PulsarDrain drain;
+	char *call;
+	Oid array_type;
+	TupleDesc desc;
+	PulsarRowBuilder *builder;
+	Datum *values;
+	bool *nulls;
+	ArrayBuildState *rows;
+} HandlerDrain;
+
+static void
+put_row(PulsarDrain *drain, const PulsarReceived *received)
+{
+	HandlerDrain *self = (HandlerDrain *) drain;
+
+	pulsar_build_row(self->builder, received, self->values, self->nulls);
+	(void) accumArrayResult(
+		self->rows, HeapTupleGetDatum(heap_form_tuple(self->desc, self->values, self->nulls)),
+		false, self->rows->element_type, self->rows->mcontext);
+}
+
+static void
+call_handler(PulsarDrain *drain)
+{
+	HandlerDrain *self = (HandlerDrain *) drain;
+	Datum array;
+
+	if (self->rows->nelems == 0)
+		return;
+	array = makeArrayResult(self->rows, CurrentMemoryContext);
+	if (SPI_execute_with_args(self->call, 1, &self->array_type, &array, NULL, false, 0) < 0)
+		elog(ERROR, "could not run \"%s\"", self->call);
+}
+
+static char *
+compose_call(Oid handler, Oid array_type)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(handler));
+	Form_pg_proc function = tuple ? (Form_pg_proc) GETSTRUCT(tuple) : NULL;
+	AclResult permission;
+
+	if (function == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("function with OID %u does not exist", handler));
+	if (function->pronargs != 1 || function->proargtypes.values[0] != array_type ||
+		(function->prokind != PROKIND_FUNCTION && function->prokind != PROKIND_PROCEDURE))
+		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
+				errmsg("handler %s must be a function with one argument, of type %s",
+					   format_procedure(handler), format_type_be(array_type)));
+	permission = object_aclcheck(ProcedureRelationId, handler, GetUserId(), ACL_EXECUTE);
+	if (permission != ACLCHECK_OK)
+		aclcheck_error(permission, OBJECT_FUNCTION, NameStr(function->proname));
+
+	return psprintf("%s %s(%s$1)", function->prokind == PROKIND_PROCEDURE ? "CALL" : "SELECT",
+					quote_qualified_identifier(get_namespace_name(function->pronamespace),
+											   NameStr(function->proname)),
+					OidIsValid(function->provariadic) ? "VARIADIC " : "");
+}
+
+PulsarDrain *
+pulsar_handler_drain(const PulsarPipe *pipe, const PulsarDefinition *source)
+{
+	HandlerDrain *self = palloc(sizeof(HandlerDrain));
+	int columns = source->desc->natts;
+
+	self->drain = (PulsarDrain){put_row, call_handler};
+	self->array_type = get_array_type(source->desc->tdtypeid);
+	self->call = compose_call(pipe->handler, self->array_type);
+	self->desc = source->desc;
+	self->builder = pulsar_row_builder(source, source->columns, PULSAR_STRICT);
+	self->values = palloc0(columns * sizeof(Datum));
+	self->nulls = memset(palloc(columns * sizeof(bool)), true, columns * sizeof(bool));
+	self->rows = initArrayResult(source->desc->tdtypeid, CurrentMemoryContext, true);
+	return &self->drain;
+}

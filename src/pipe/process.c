@@ -1,0 +1,115 @@
+/*
+ * process.c
+ *	  A process that runs the pipes of one role, in the turns that the worker gives it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "compat.h"
+#include "pipe/batch.h"
+#include "queue/lease.h"
+#include "store/process.h"
+
+#define STATISTICS_MS 1000
+#define DEFAULT_MAX_REDELIVERIES 3
+
+/* Whatever the database or the owner is set to. */
+static const char *const overrides[][2] = {
+	{"synchronous_commit", "off"}, /* see batch.c */
+	{"lock_timeout", "1s"},		   /* so that other pipes get their turn, and status says why */
+	{"row_security", "on"},
+};
+
+extern PGDLLEXPORT void pulsar_pipe_main(Datum arg);
+
+/*
+ * The server refuses a process of a role that cannot log in, and tables often belong to one.  That
+ * process connects as nobody and assumes the role, which batch.c then keeps it from leaving.
+ */
+static void
+connect_as_owner(Oid database, const PulsarErrand *errand)
+{
+	BackgroundWorkerInitializeConnectionByOid(database,
+											  errand->can_log_in ? errand->owner : InvalidOid, 0);
+	StartTransactionCommand();
+	if (!errand->can_log_in)
+		SetConfigOption("session_authorization", GetUserNameFromId(errand->owner, false), PGC_SUSET,
+						PGC_S_OVERRIDE);
+	SetConfigOption("role", "none", PGC_SUSET, PGC_S_OVERRIDE);
+	for (size_t i = 0; i < lengthof(overrides); i++)
+		SetConfigOption(overrides[i][0], overrides[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+	CommitTransactionCommand();
+	if (GetUserId() != errand->owner || GetSessionUserId() != errand->owner)
+		elog(FATAL, "could not become the owner of a pipe");
+}
+
+/* Between transactions a cancel has nothing to end, and being dismissed is no error. */
+static void
+handle_signals(void)
+{
+	if (ProcDiePending)
+		proc_exit(0);
+	QueryCancelPending = false;
+	CHECK_FOR_INTERRUPTS();
+	if (ConfigReloadPending)
+	{
+		ConfigReloadPending = false;
+		ProcessConfigFile(PGC_SIGHUP);
+	}
+}
+
+static void
+take_turn(uint64 process, PulsarTurn *turn)
+{
+	bool eager;
+
+	turn->outcome = PULSAR_TURN_EMPTY;
+	pgstat_report_activity(STATE_RUNNING, psprintf("pipe \"%s\"", turn->name));
+	do
+	{
+		handle_signals();
+		eager = pulsar_run_batch(process, turn);
+		pgstat_report_stat(false);
+		MemoryContextReset(CurrentMemoryContext);
+	} while (pulsar_turn_continue(process, turn, eager));
+	pgstat_report_activity(STATE_IDLE, NULL);
+	pulsar_wake_worker();
+}
+
+void
+pulsar_pipe_main(Datum arg)
+{
+	PulsarErrand errand;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	memcpy(&errand, MyBgworkerEntry->bgw_extra, sizeof(errand));
+	connect_as_owner(DatumGetObjectId(arg), &errand);
+	pulsar_database_pin(MyDatabaseId, errand.installation);
+	pulsar_lease_isolate(DEFAULT_MAX_REDELIVERIES);
+
+	MemoryContextSwitchTo(
+		AllocSetContextCreate(TopMemoryContext, "pulsar pipe", ALLOCSET_DEFAULT_SIZES));
+	for (;;)
+	{
+		PulsarTurn turn;
+
+		ResetLatch(MyLatch);
+		handle_signals();
+		if (pulsar_turn_begin(errand.number, &turn))
+			take_turn(errand.number, &turn);
+		else if (WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, STATISTICS_MS,
+						   WaitEventExtensionNew("PulsarPipeMain")) &
+				 WL_TIMEOUT)
+			pgstat_report_stat(true);
+	}
+}

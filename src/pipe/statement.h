@@ -1,0 +1,20 @@
+/*
+ * statement.h
+ *	  The SQL that a pipe runs against its target.  It means the same under any search_path.
+ */
+#ifndef PULSAR_STATEMENT_H
+#define PULSAR_STATEMENT_H
+
+#include "pipe/mapping.h"
+#include "store/pipe.h"
+
+/* The relation that the INSERT reads, which has a column for each match. */
+#define PULSAR_BATCH_NAME "pulsar_batch"
+
+extern char *pulsar_insert_statement(const PulsarMapping *mapping, PulsarMode mode);
+
+/* These two are about one row, and take a parameter for each match. */
+extern char *pulsar_update_statement(const PulsarMapping *mapping, const Bitmapset *unchanged);
+extern char *pulsar_delete_statement(const PulsarMapping *mapping);
+
+#endif

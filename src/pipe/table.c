@@ -1,0 +1,342 @@
+/*
+ * table.c
+ *	  Applying a batch to a pipe's target.
+ *
+ * The result is as if each message were applied in its turn.  Whole rows wait for one INSERT, which
+ * cannot touch a row twice, so it runs early when a key repeats.  Deletions and partial rows are
+ * applied at once, after what was waiting.  But where nothing could notice the order of different
+ * keys, nor a version that lasts only within the batch, a row just replaces the one that waits.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_index.h"
+#include "executor/spi.h"
+#include "lib/rbtree.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "pipe/bulk.h"
+#include "pipe/edit.h"
+#include "pipe/drain.h"
+#include "pipe/statement.h"
+
+/* A key that has a row waiting. */
+typedef struct Waiting
+{
+	RBTNode node;
+	Datum *key;
+	int index; /* in the list of rows */
+} Waiting;
+
+typedef struct Update
+{
+	Bitmapset *unchanged;
+	SPIPlanPtr plan;
+} Update;
+
+typedef struct TableDrain
+{
+	PulsarDrain drain;
+	MemoryContext context;
+	PulsarMode mode;
+	PulsarMapping *mapping;
+	PulsarEditReader *reader;
+	PulsarBulk *bulk; /* if not NULL, the rest is not used */
+	bool reorderable;
+
+	/* Each is prepared when first needed. */
+	EphemeralNamedRelationData batch;
+	SPIPlanPtr insert;
+	SPIPlanPtr delete;
+	List *updates;
+
+	MemoryContext waiting_context;
+	List *rows;	  /* of HeapTuple; NULL for one that was replaced */
+	RBTree *keys; /* NULL if there is none */
+} TableDrain;
+
+/* SPI leaves its own context current, so the callers of these two restore theirs. */
+static SPIPlanPtr
+prepare(const TableDrain *self, const char *statement, int parameters)
+{
+	Oid *types = MemoryContextAlloc(self->context, parameters * sizeof(Oid));
+	SPIPlanPtr plan;
+
+	for (int i = 0; i < parameters; i++)
+		types[i] = self->mapping->matches[i].attribute->atttypid;
+	if ((plan = SPI_prepare(statement, parameters, types)) == NULL)
+		elog(ERROR, "could not prepare \"%s\"", statement);
+	return plan;
+}
+
+static uint64
+execute(SPIPlanPtr plan, Datum *values, const char *nulls)
+{
+	int result = SPI_execute_plan(plan, values, nulls, false, 0);
+
+	if (result < 0)
+		elog(ERROR, "could not run a pipe's statement: %s", SPI_result_code_string(result));
+	SPI_freetuptable(SPI_tuptable);
+	return SPI_processed;
+}
+
+static void
+insert_waiting(TableDrain *self)
+{
+	MemoryContext caller;
+	ListCell *cell;
+
+	if (self->rows == NIL)
+		return;
+	caller = MemoryContextSwitchTo(self->waiting_context);
+	self->batch.reldata = tuplestore_begin_heap(false, false, work_mem);
+	foreach(cell, self->rows)
+	{
+		if (lfirst(cell))
+			tuplestore_puttuple(self->batch.reldata, lfirst(cell));
+	}
+	if (self->insert == NULL)
+	{
+		self->batch.md =
+			(EphemeralNamedRelationMetadataData){PULSAR_BATCH_NAME, InvalidOid, self->mapping->desc,
+												 ENR_NAMED_TUPLESTORE, list_length(self->rows)};
+		(void) SPI_register_relation(&self->batch);
+		MemoryContextSwitchTo(self->waiting_context);
+		self->insert = prepare(self, pulsar_insert_statement(self->mapping, self->mode), 0);
+	}
+	(void) execute(self->insert, NULL, NULL);
+	tuplestore_end(self->batch.reldata);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(self->waiting_context);
+	self->rows = NIL;
+	self->keys = NULL;
+}
+
+static int
+compare_waiting(const RBTNode *a, const RBTNode *b, void *arg)
+{
+	return pulsar_compare_keys(arg, ((const Waiting *) a)->key, ((const Waiting *) b)->key);
+}
+
+static void
+replace_waiting(RBTNode *known, const RBTNode *latest, void *arg)
+{
+	((Waiting *) known)->index = ((const Waiting *) latest)->index;
+}
+
+static RBTNode *
+allocate_waiting(void *arg)
+{
+	return palloc(sizeof(Waiting));
+}
+
+static void
+add_waiting(TableDrain *self, PulsarRow row, bool keyed)
+{
+	MemoryContext caller = MemoryContextSwitchTo(self->waiting_context);
+	PulsarMapping *mapping = self->mapping;
+	HeapTuple tuple = heap_form_tuple(mapping->desc, row.values, row.nulls);
+	Waiting waiting = {.index = list_length(self->rows)};
+	bool ignored;
+
+	self->rows = lappend(self->rows, tuple);
+	if (keyed)
+	{
+		waiting.key = palloc(mapping->keys * sizeof(Datum));
+		for (int i = 0; i < mapping->keys; i++)
+			waiting.key[i] = heap_getattr(tuple, i + 1, mapping->desc, &ignored);
+		if (self->keys == NULL)
+			self->keys = rbt_create(sizeof(Waiting), compare_waiting, replace_waiting,
+									allocate_waiting, NULL, mapping);
+		(void) rbt_insert(self->keys, &waiting.node, &ignored);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+delete_row(TableDrain *self, PulsarRow row)
+{
+	if (self->delete == NULL)
+		self->delete = prepare(self, pulsar_delete_statement(self->mapping), self->mapping->keys);
+	(void) execute(self->delete, row.values, NULL);
+}
+
+static SPIPlanPtr
+update_plan(TableDrain *self, const Bitmapset *unchanged)
+{
+	Update *update;
+	ListCell *cell;
+
+	foreach(cell, self->updates)
+	{
+		if (bms_equal(((Update *) lfirst(cell))->unchanged, unchanged))
+			return ((Update *) lfirst(cell))->plan;
+	}
+	MemoryContextSwitchTo(self->context);
+	update = palloc(sizeof(Update));
+	self->updates = lappend(self->updates, update);
+	update->unchanged = bms_copy(unchanged);
+	update->plan =
+		prepare(self, pulsar_update_statement(self->mapping, unchanged), self->mapping->count);
+	return update->plan;
+}
+
+static void
+update_row(TableDrain *self, const PulsarEdit *edit)
+{
+	const PulsarMapping *mapping = self->mapping;
+	char *nulls = palloc(mapping->count);
+
+	for (int i = 0; i < mapping->count; i++)
+		nulls[i] = bms_is_member(i, edit->unchanged) || edit->row.nulls[i] ? 'n' : ' ';
+	if (execute(update_plan(self, edit->unchanged), edit->row.values, nulls) == 0)
+		ereport(ERROR, errcode(ERRCODE_NO_DATA_FOUND),
+				errmsg("a message leaves column \"%s\" unchanged, but \"%s\" lacks its row",
+					   mapping->matches[bms_next_member(edit->unchanged, -1)].column->name,
+					   RelationGetRelationName(mapping->target)));
+}
+
+static void
+apply(TableDrain *self, const PulsarEdit *edit)
+{
+	bool keyed = self->mapping->keys > 0 && pulsar_has_key(self->mapping, edit->row);
+	bool whole = !edit->deletes && edit->unchanged == NULL;
+	Waiting *earlier = NULL;
+
+	if (keyed && self->keys)
+		earlier = (Waiting *) rbt_find(self->keys, &(Waiting){.key = edit->row.values}.node);
+	if (earlier && self->reorderable && edit->unchanged == NULL)
+		lfirst(list_nth_cell(self->rows, earlier->index)) = NULL;
+	else if (earlier || (!whole && !self->reorderable))
+		insert_waiting(self);
+
+	if (whole)
+		add_waiting(self, edit->row, keyed);
+	else if (edit->deletes)
+		delete_row(self, edit->row);
+	else
+		update_row(self, edit);
+}
+
+static void
+put_row(PulsarDrain *drain, const PulsarReceived *received)
+{
+	TableDrain *self = (TableDrain *) drain;
+	MemoryContext caller = CurrentMemoryContext;
+	PulsarEdit edit = pulsar_read_edit(self->reader, received);
+
+	if (self->bulk)
+		pulsar_bulk_put(self->bulk, edit.row);
+	else
+		apply(self, &edit);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+close_table(PulsarDrain *drain)
+{
+	TableDrain *self = (TableDrain *) drain;
+
+	if (self->bulk)
+		pulsar_bulk_close(self->bulk);
+	insert_waiting(self);
+	table_close(self->mapping->target, NoLock);
+}
+
+/* A foreign key shows as a trigger.  A partition may have triggers and indexes of its own. */
+static bool
+is_reorderable(Relation table)
+{
+	int constraining = 0;
+	ListCell *cell;
+
+	if (table->rd_rel->relkind != RELKIND_RELATION || table->trigdesc || table->rd_rules)
+		return false;
+	foreach(cell, RelationGetIndexList(table))
+	{
+		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_index index = tuple ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
+
+		constraining += index && (index->indisunique || index->indisexclusion);
+	}
+	return constraining == 1;
+}
+
+/* The statements will check each column.  This finds the usual faults before any message comes. */
+static void
+require_privilege(Relation table, AclMode privilege)
+{
+	Oid id = RelationGetRelid(table);
+
+	if (pg_class_aclcheck(id, GetUserId(), privilege) != ACLCHECK_OK &&
+		pg_attribute_aclcheck_all(id, GetUserId(), privilege, ACLMASK_ANY) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, RelationGetRelationName(table));
+}
+
+static Relation
+open_target(const PulsarPipe *pipe)
+{
+	Relation table = table_open(pipe->target, NoLock);
+	char kind = table->rd_rel->relkind;
+
+	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE && kind != RELKIND_VIEW &&
+		kind != RELKIND_FOREIGN_TABLE)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("\"%s\" cannot be the target of a pipe", RelationGetRelationName(table)),
+				errdetail_relkind_not_supported(kind));
+	require_privilege(table, ACL_INSERT);
+	if (pipe->mode >= PULSAR_MODE_UPSERT)
+	{
+		require_privilege(table, ACL_SELECT);
+		require_privilege(table, ACL_UPDATE);
+	}
+	if (pipe->mode == PULSAR_MODE_MIRROR)
+		require_privilege(table, ACL_DELETE);
+	return table;
+}
+
+/* Renaming a column on one side must not lose its values in silence. */
+static void
+check_unmatched(const PulsarPipe *pipe, const PulsarDefinition *source)
+{
+	ListCell *cell;
+
+	foreach(cell, pulsar_unmatched_fields(source, pipe->target))
+	{
+		bool omitted = false;
+		ListCell *known;
+
+		foreach(known, pipe->omitted)
+			omitted |= strcmp(lfirst(known), lfirst(cell)) == 0;
+		if (!omitted)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("the source has a column \"%s\", and target \"%s\" does not",
+						   (char *) lfirst(cell), get_rel_name(pipe->target)));
+	}
+}
+
+PulsarDrain *
+pulsar_table_drain(const PulsarPipe *pipe, const PulsarDefinition *source)
+{
+	TableDrain *self = palloc0(sizeof(TableDrain));
+	Relation target = open_target(pipe);
+
+	check_unmatched(pipe, source);
+	self->drain = (PulsarDrain){put_row, close_table};
+	self->context = CurrentMemoryContext;
+	self->mode = pipe->mode;
+	self->mapping = pulsar_mapping(source, target, pipe->mode >= PULSAR_MODE_UPSERT);
+	self->reader = pulsar_edit_reader(self->mapping, pipe->mode);
+	self->bulk = pipe->mode == PULSAR_MODE_INSERT ? pulsar_bulk_open(self->mapping) : NULL;
+	self->reorderable = self->mapping->keys > 0 && is_reorderable(target);
+	self->waiting_context =
+		AllocSetContextCreate(CurrentMemoryContext, "pulsar waiting rows", ALLOCSET_DEFAULT_SIZES);
+	return &self->drain;
+}

@@ -1,0 +1,527 @@
+/*
+ * dispatcher.c
+ *	  Sharing a few processes among the pipes of this database.
+ *
+ * A process is connected as one role, and takes turns at that role's pipes.  A pipe needs one only
+ * while it has messages, since we watch its subscriptions meanwhile.  The pipe that has waited
+ * longest goes first, and while any waits a turn lasts one batch.  A batch cannot be cut short, so
+ * pipes that have proved slow must leave one process for the others.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_authid.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "queue/turn.h"
+#include "store/pipe.h"
+#include "store/process.h"
+#include "store/settings.h"
+#include "worker/dispatcher.h"
+
+#define IDLE_MS 10000	 /* before a process is let go */
+#define PATIENCE_MS 5000 /* before a wait for one shows in status */
+#define NO_SLOT_RETRY_MS 200
+
+/* Messages that are free may yet be out of reach, and nothing tells us when that ends. */
+#define MIN_FRUITLESS_MS 5
+#define MAX_FRUITLESS_MS 500
+
+typedef struct Pipe
+{
+	PulsarPipeState *state;
+	Oid owner;
+	bool can_log_in;
+	bool defined; /* at the last reading */
+	bool running;
+	bool outdated; /* what it should watch may have changed */
+	bool prompted; /* its latest turn was for a message */
+	int fruitless_ms;
+	PulsarBackoff backoff;
+	TimestampTz waiting_since; /* 0 unless it waits for a process */
+} Pipe;
+
+typedef struct Process
+{
+	BackgroundWorkerHandle *handle;
+	uint64 number;
+	Oid owner;
+	Pipe *pipe; /* NULL while it is idle */
+	TimestampTz idle_since;
+	bool leaving;
+} Process;
+
+static MemoryContext context; /* of the two lists and their items */
+static List *pipes;
+static List *processes;
+static bool readable;
+static uint64 revision;
+static bool sources_changed;
+static bool slots_scarce; /* another database waits for one */
+static TimestampTz start_after;
+
+static void
+on_invalidation(Datum arg, int cache, uint32 hash)
+{
+	sources_changed = true;
+}
+
+static bool
+can_log_in(Oid role)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(AUTHOID, ObjectIdGetDatum(role));
+
+	return tuple && ((Form_pg_authid) GETSTRUCT(tuple))->rolcanlogin;
+}
+
+static Pipe *
+find_pipe(const PulsarPipeState *state)
+{
+	ListCell *cell;
+
+	foreach(cell, pipes)
+	{
+		if (((Pipe *) lfirst(cell))->state == state)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+static void
+adopt(const PulsarPipe *definition)
+{
+	bool login = can_log_in(definition->owner);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	PulsarPipeState *state;
+	Pipe *pipe;
+
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	state = pulsar_pipe_state(definition->id, definition->name);
+	LWLockRelease(&pulsar_database->lock);
+	if ((pipe = find_pipe(state)) == NULL)
+	{
+		pipe = palloc0(sizeof(Pipe));
+		pipe->state = state;
+		pipes = lappend(pipes, pipe);
+	}
+	pipe->outdated |= pipe->owner != definition->owner;
+	pipe->owner = definition->owner;
+	pipe->can_log_in = login;
+	pipe->defined = true;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+forget_dropped(void)
+{
+	dsa_pointer *link = &pulsar_database->pipes;
+	PulsarPipeState *state;
+
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	while ((state = pulsar_address(*link)) != NULL)
+	{
+		Pipe *pipe = find_pipe(state);
+
+		if (pipe && (pipe->defined || pipe->running))
+		{
+			link = &state->next;
+			continue;
+		}
+		pulsar_pipe_state_free(link);
+		pipes = list_delete_ptr(pipes, pipe);
+		if (pipe)
+			pfree(pipe);
+	}
+	LWLockRelease(&pulsar_database->lock);
+}
+
+static void
+read_definitions(void *arg)
+{
+	List *definitions = pulsar_pipes_read();
+	ListCell *cell;
+
+	foreach(cell, pipes)
+		((Pipe *) lfirst(cell))->defined = false;
+	foreach(cell, definitions)
+		adopt(lfirst(cell));
+	forget_dropped();
+}
+
+/* The caller holds the database's lock exclusively, and no process has a turn at the pipe. */
+static void
+report(const Pipe *pipe, const PulsarError *error)
+{
+	pulsar_progress_fail(&pipe->state->turn.progress, error, "pipe", pipe->state->turn.name);
+}
+
+/* An admin function may have paused, resumed or mended something. */
+static void
+refresh(bool tick)
+{
+	uint64 latest = pg_atomic_read_u64(&pulsar_database->revisions);
+	bool changed;
+	PulsarError error;
+	ListCell *cell;
+
+	if (!tick && latest == revision && !sources_changed)
+		return;
+	readable = pulsar_attempt(read_definitions, NULL, &error);
+	changed = latest != revision || sources_changed;
+	revision = latest;
+	sources_changed = false;
+
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	foreach(cell, pipes)
+	{
+		Pipe *pipe = lfirst(cell);
+
+		pipe->outdated |= changed || !readable;
+		if (changed)
+			pipe->backoff.until = 0;
+		if (!readable && !pipe->running)
+			report(pipe, &error);
+	}
+	LWLockRelease(&pulsar_database->lock);
+}
+
+/* Says so if this database waits for a slot, and learns whether another does. */
+static void
+compare_needs(void)
+{
+	bool needy = processes == NIL && start_after != 0;
+
+	slots_scarce = false;
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	pulsar_database->no_pipe_slot = needy;
+	pulsar_foreach_shared(PulsarDatabase, database, pulsar_anchor->databases)
+		slots_scarce |= database->wanted && (database->no_slot || database->no_pipe_slot);
+	LWLockRelease(&pulsar_anchor->lock);
+}
+
+static void
+end_turn(Process *process, TimestampTz now)
+{
+	Pipe *pipe = process->pipe;
+	const PulsarTurn *turn = &pipe->state->turn;
+
+	process->pipe = NULL;
+	process->idle_since = now;
+	pipe->running = false;
+	if (turn->outcome == PULSAR_TURN_STALLED)
+	{
+		pipe->outdated = true;
+		pulsar_back_off(&pipe->backoff, turn->progress.error.lasting);
+	}
+	else if (turn->outcome == PULSAR_TURN_EMPTY && pipe->prompted)
+	{
+		pipe->fruitless_ms = Min(Max(pipe->fruitless_ms * 2, MIN_FRUITLESS_MS), MAX_FRUITLESS_MS);
+		pipe->backoff =
+			(PulsarBackoff){.until = TimestampTzPlusMilliseconds(now, pipe->fruitless_ms)};
+	}
+	else
+	{
+		pipe->fruitless_ms = 0;
+		pipe->backoff = (PulsarBackoff){0};
+	}
+}
+
+/* Notes the turns and the processes that have ended. */
+static void
+collect(TimestampTz now)
+{
+	ListCell *cell;
+
+	foreach(cell, processes)
+	{
+		Process *process = lfirst(cell);
+		pid_t pid;
+		bool gone = GetBackgroundWorkerPid(process->handle, &pid) == BGWH_STOPPED;
+		PulsarPipeState *state = process->pipe ? process->pipe->state : NULL;
+
+		LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+		if (state && state->process != 0 && gone)
+		{
+			state->process = 0;
+			state->turn.outcome = PULSAR_TURN_STALLED;
+			report(process->pipe,
+				   &(PulsarError){ERRCODE_ADMIN_SHUTDOWN, false,
+								  "its process ended, or could not connect: see the server's log"});
+		}
+		if (state && state->process == 0)
+			end_turn(process, now);
+		LWLockRelease(&pulsar_database->lock);
+
+		if (gone)
+		{
+			processes = foreach_delete_current(processes, cell);
+			pfree(process->handle);
+			pfree(process);
+		}
+	}
+}
+
+static void
+dismiss(Process *process)
+{
+	process->leaving = true;
+	TerminateBackgroundWorker(process->handle);
+}
+
+static void
+dismiss_spare(int limit, TimestampTz now)
+{
+	int staying = 0;
+	ListCell *cell;
+
+	foreach(cell, processes)
+		staying += !((Process *) lfirst(cell))->leaving;
+	foreach(cell, processes)
+	{
+		Process *process = lfirst(cell);
+
+		if (process->leaving || process->pipe)
+			continue;
+		if (staying > limit || pipes == NIL ||
+			TimestampDifferenceExceeds(process->idle_since, now,
+									   slots_scarce ? NO_SLOT_RETRY_MS : IDLE_MS))
+		{
+			dismiss(process);
+			staying--;
+		}
+	}
+}
+
+static int
+compare_waits(const ListCell *a, const ListCell *b)
+{
+	return timestamp_cmp_internal(((Pipe *) lfirst(a))->waiting_since,
+								  ((Pipe *) lfirst(b))->waiting_since);
+}
+
+/* The pipes that want a turn, with the longest wait first.  Counts the slow ones that have one. */
+static List *
+find_waiting(PulsarPass *pass, int *slow)
+{
+	List *waiting = NIL;
+	ListCell *cell;
+
+	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
+	foreach(cell, pipes)
+	{
+		Pipe *pipe = lfirst(cell);
+		const PulsarTurn *turn = &pipe->state->turn;
+		bool prompted = pulsar_pipe_poll(pipe->state);
+
+		*slow += pipe->running && turn->slow;
+		if (pipe->running)
+			continue;
+		pipe->outdated |= (turn->relist_at != 0 && pulsar_due(pass, turn->relist_at)) ||
+						  (turn->retrying_until != 0 && pulsar_due(pass, turn->retrying_until));
+		pipe->prompted = prompted;
+		if (!readable || !pipe->defined || !(prompted || pipe->outdated) ||
+			!pulsar_due(pass, pipe->backoff.until))
+		{
+			pipe->waiting_since = 0;
+			continue;
+		}
+		if (pipe->waiting_since == 0)
+			pipe->waiting_since = pass->now;
+		waiting = lappend(waiting, pipe);
+	}
+	LWLockRelease(&pulsar_database->lock);
+	list_sort(waiting, compare_waits);
+	return waiting;
+}
+
+/* Of any owner, if that is invalid. */
+static Process *
+find_idle(Oid owner)
+{
+	ListCell *cell;
+
+	foreach(cell, processes)
+	{
+		Process *process = lfirst(cell);
+
+		if (!process->leaving && !process->pipe && (!OidIsValid(owner) || process->owner == owner))
+			return process;
+	}
+	return NULL;
+}
+
+/* NULL if there is no slot. */
+static Process *
+start_process(const Pipe *pipe, PulsarPass *pass)
+{
+	PulsarErrand errand = {++pulsar_database->pipe_processes, pulsar_database->installation,
+						   pipe->owner, pipe->can_log_in};
+	BackgroundWorker description;
+	MemoryContext caller;
+	Process *process;
+
+	if (!pulsar_due(pass, start_after))
+		return NULL;
+	pulsar_process_describe(&description, "pipe");
+	description.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
+	description.bgw_notify_pid = MyProcPid;
+	memcpy(description.bgw_extra, &errand, sizeof(errand));
+
+	caller = MemoryContextSwitchTo(context);
+	process = palloc(sizeof(Process));
+	*process = (Process){.number = errand.number, .owner = pipe->owner};
+	if (RegisterDynamicBackgroundWorker(&description, &process->handle))
+	{
+		processes = lappend(processes, process);
+		start_after = 0;
+	}
+	else
+	{
+		pfree(process);
+		process = NULL;
+		start_after = TimestampTzPlusMilliseconds(pass->now, NO_SLOT_RETRY_MS);
+		pulsar_again_in(pass, NO_SLOT_RETRY_MS);
+	}
+	MemoryContextSwitchTo(caller);
+	return process;
+}
+
+/* One that has yet to connect will look for its turn unasked. */
+static void
+give_turn(Process *process, Pipe *pipe)
+{
+	PGPROC *proc;
+	pid_t pid;
+
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	pipe->state->process = process->number;
+	pipe->state->yield = false;
+	pipe->state->turn.relist = pipe->outdated;
+	LWLockRelease(&pulsar_database->lock);
+
+	process->pipe = pipe;
+	pipe->running = true;
+	pipe->outdated = false;
+	pipe->waiting_since = 0;
+	if (GetBackgroundWorkerPid(process->handle, &pid) == BGWH_STARTED &&
+		(proc = BackendPidGetProc(pid)) != NULL)
+		SetLatch(&proc->procLatch);
+}
+
+/* The caller holds the database's lock exclusively. */
+static void
+report_wait(Pipe *pipe, TimestampTz now)
+{
+	PulsarError error;
+
+	if (pulsar_max_pipe_workers == 0)
+		pulsar_refuse(&error, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, "pulsar.max_pipe_workers is 0");
+	else if (processes == NIL && start_after != 0)
+		pulsar_fail(&error, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+					"its process cannot start, since all of max_worker_processes are in use");
+	else if (TimestampDifferenceExceeds(pipe->waiting_since, now, PATIENCE_MS) &&
+			 !pulsar_progress_stall(&pipe->state->turn.progress))
+		pulsar_fail(&error, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+					"other pipes hold the processes that it may use");
+	else
+		return;
+	pipe->outdated = true; /* so that a turn clears the report */
+	report(pipe, &error);
+}
+
+static void
+dispatch(PulsarPass *pass, int limit)
+{
+	int slow = 0;
+	List *waiting = find_waiting(pass, &slow);
+	int leaving = 0;
+	ListCell *cell;
+
+	foreach(cell, processes)
+		leaving += ((Process *) lfirst(cell))->leaving;
+	foreach(cell, waiting)
+	{
+		Pipe *pipe = lfirst(cell);
+		bool is_slow = pipe->state->turn.slow;
+		Process *process;
+
+		if (is_slow && slow >= Max(limit - 1, 1))
+			continue;
+		slow += is_slow;
+		process = find_idle(pipe->owner);
+		if (process == NULL && list_length(processes) < limit)
+			process = start_process(pipe, pass);
+
+		/* Failing that, it will have the place of one that leaves. */
+		if (process)
+		{
+			give_turn(process, pipe);
+			waiting = foreach_delete_current(waiting, cell);
+		}
+		else if (leaving > 0)
+			leaving--;
+		else if ((process = find_idle(InvalidOid)) != NULL)
+			dismiss(process);
+	}
+	if (waiting == NIL)
+		start_after = 0;
+
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	foreach(cell, waiting)
+		report_wait(lfirst(cell), pass->now);
+	foreach(cell, pipes)
+	{
+		Pipe *pipe = lfirst(cell);
+
+		pipe->state->yield = waiting != NIL || pipe->outdated || list_length(processes) > limit;
+	}
+	LWLockRelease(&pulsar_database->lock);
+}
+
+void
+pulsar_dispatcher_run(PulsarPass *pass, bool tick)
+{
+	int limit;
+
+	if (context == NULL)
+	{
+		context =
+			AllocSetContextCreate(TopMemoryContext, "pulsar dispatcher", ALLOCSET_SMALL_SIZES);
+		CacheRegisterSyscacheCallback(FOREIGNTABLEREL, on_invalidation, (Datum) 0);
+		CacheRegisterSyscacheCallback(FOREIGNSERVEROID, on_invalidation, (Datum) 0);
+	}
+	refresh(tick);
+	if (tick)
+		compare_needs();
+	pass->busy |= !readable;
+	if (pipes == NIL && processes == NIL)
+	{
+		start_after = 0;
+		return;
+	}
+
+	limit = Min(pulsar_max_pipe_workers, slots_scarce ? 1 : INT_MAX);
+	collect(pass->now);
+	dismiss_spare(limit, pass->now);
+	dispatch(pass, limit);
+	pass->busy = true;
+	pulsar_again_in(pass, PULSAR_WAITER_PULSE_MS);
+}
+
+void
+pulsar_dispatcher_stop(void)
+{
+	ListCell *cell;
+
+	foreach(cell, processes)
+		dismiss(lfirst(cell));
+	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+	foreach(cell, pipes)
+		((Pipe *) lfirst(cell))->state->process = 0;
+	LWLockRelease(&pulsar_database->lock);
+}
