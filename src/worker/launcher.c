@@ -21,7 +21,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
-#include "queue/subscription.h"
+#include "queue/turn.h"
 #include "store/process.h"
 #include "store/topic.h"
 #include "worker/worker.h"
@@ -79,6 +79,8 @@ free_database(dsa_pointer *link)
 
 	*link = database->next;
 	pulsar_subscription_free_all(database->subscriptions);
+	while (DsaPointerIsValid(database->pipes))
+		pulsar_pipe_state_free(&database->pipes);
 	while (DsaPointerIsValid(database->topics))
 	{
 		dsa_pointer topic = database->topics;

@@ -25,6 +25,7 @@
 #include "store/process.h"
 #include "store/table.h"
 #include "store/work.h"
+#include "worker/dispatcher.h"
 #include "worker/feeder.h"
 #include "worker/link.h"
 #include "worker/shipper.h"
@@ -110,6 +111,7 @@ leave_unfinished(int code, Datum arg)
 	AbortOutOfAnyTransaction();
 	LWLockReleaseAll();
 	pulsar_vacuum_stop();
+	pulsar_dispatcher_stop();
 	if (!registered)
 		return;
 	pulsar_feeders_detach();
@@ -341,6 +343,7 @@ run_pass(void)
 	{
 		pulsar_shippers_run(&pass);
 		pulsar_feeders_run(&pass);
+		pulsar_dispatcher_run(&pass, tick);
 		pulsar_surveys_run(&pass);
 	}
 	if (pass.busy)
