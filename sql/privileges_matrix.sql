@@ -18,6 +18,11 @@ CREATE TEMP TABLE matrix_rows (n int PRIMARY KEY);
 CREATE TRIGGER publish AFTER INSERT ON matrix_rows FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row('matrix/a/t');
 ALTER FOREIGN TABLE matrix_backlog OWNER TO regress_matrix;
 ALTER TABLE matrix_rows OWNER TO regress_matrix;
+CREATE TABLE matrix_sink (_value jsonb);
+ALTER TABLE matrix_sink OWNER TO regress_matrix;
+SELECT pulsar.create_subscription('matrix/a/piped', 's') \gset
+CREATE FOREIGN TABLE matrix_piped (_value jsonb) SERVER pulsar OPTIONS (topic 'matrix/a/piped', subscription 's');
+SELECT pulsar.create_pipe('matrix_piped', 'matrix_piped', 'matrix_sink') \gset
 GRANT SELECT ON receipts, letters TO regress_matrix;
 
 -- "enough" lists the privileges of which any one does, "wanted" those that it needs besides, and none means
@@ -30,6 +35,9 @@ INSERT INTO cases (name, enough, statement) VALUES
   ('read', '{read}', $$SELECT pulsar.read('matrix/a/t')$$),
   ('read', '{read,consume}', $$SELECT pulsar.read('matrix/a/t', 's')$$),
   ('consume', '{consume}', $$SELECT pulsar.consume(NULL::matrix_backlog, 1)$$),
+  ('create_pipe', '{consume}', $$SELECT pulsar.create_pipe('matrix', 'matrix_backlog', 'matrix_sink')$$),
+  ('pipes', '{publish,read,consume,manage}', $$TABLE pulsar.pipes$$),
+  ('drop_pipe', '{}', NULL),  -- it is for the pipe's owner
   ('receive', '{consume}', $$SELECT pulsar.receive('matrix/a/t', 's')$$),
   ('ack', '{consume}', $$SELECT pulsar.ack(receipt) FROM receipts WHERE n = 1$$),
   ('nack', '{consume}', $$SELECT pulsar.nack(receipt) FROM receipts WHERE n = 2$$),
@@ -115,7 +123,7 @@ SELECT name FROM cases, LATERAL (SELECT ARRAY(SELECT unnest('{publish,read,consu
   WHERE statement IS NOT NULL AND pg_temp.allowed(statement, privileges);
 SELECT name, privilege FROM (SELECT * FROM cases, unnest(enough) privilege WHERE statement IS NOT NULL ORDER BY n OFFSET 0) tries
   WHERE NOT pg_temp.allowed(statement, wanted || privilege);
-SELECT name FROM cases WHERE enough = '{}' AND NOT pg_temp.allowed(statement, '{}', owner => true);
+SELECT name FROM cases WHERE enough = '{}' AND statement IS NOT NULL AND NOT pg_temp.allowed(statement, '{}', owner => true);
 
 SET ROLE regress_matrix;
 CALL pulsar.send('matrix/a/t', 0); \echo :SQLSTATE
@@ -126,5 +134,6 @@ CALL pulsar.send('matrix/a/t', 0) \gset
 RESET ROLE;
 
 SELECT pulsar.discard_outbox('matrix/a/held'), pulsar.resume('matrix/a/held');
+SELECT pulsar.drop_pipe('matrix_piped') \gset
 DROP OWNED BY regress_matrix;
 DROP ROLE regress_matrix;
