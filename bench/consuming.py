@@ -1,9 +1,11 @@
 """From a broker to PostgreSQL. The C++ client fills the topic, alike for every case."""
 
+import time
+
 import workload
 from case import OURS, Case, Group
 from publishing import produce_by_client
-from trial import Trial, expect, finish, timed
+from trial import HANG, Trial, expect, finish, timed
 
 BATCH = 10_000  # as in glue.cc
 
@@ -27,10 +29,31 @@ def ingest_by_client(trial: Trial) -> float:
     return seconds
 
 
-def ingest_by_consume(trial: Trial) -> float:
+def prepare_backlog(trial: Trial) -> None:
     produce_by_client(trial)
     trial.use_broker()
     trial.db.foreign_table("backlog", workload.COLUMNS, topic=trial.topic, subscription="s")
+
+
+def ingest_by_pipe(trial: Trial) -> float:
+    """Until the rows are durable, which a pipe's own commits do not wait for."""
+    prepare_backlog(trial)
+    consumed = "SELECT total_messages FROM pulsar._activity() WHERE kind = 'subscription'"
+    deadline = time.monotonic() + HANG
+
+    def take_all() -> None:
+        trial.db.sql(f"SELECT pulsar.create_pipe('p', 'backlog', 'orders', batch_size => {BATCH})")
+        while sum(trial.db.column(consumed)) < trial.n and time.monotonic() < deadline:
+            time.sleep(0.01)
+        trial.db.sql("CREATE TABLE flushed ()")
+
+    seconds = timed(take_all)
+    expect_orders(trial)
+    return seconds
+
+
+def ingest_by_consume(trial: Trial) -> float:
+    prepare_backlog(trial)
     insert = f"INSERT INTO orders SELECT * FROM pulsar.consume(NULL::backlog, {BATCH}, '30 s')"
 
     def take_all() -> None:
@@ -62,8 +85,10 @@ GROUPS = [
         [
             Case("floor: COPY from a file", ingest_by_copy),
             Case("C++ client, simdjson and COPY", ingest_by_client, ("glue",)),
-            Case(OURS, ingest_by_consume, ("glue",)),
+            Case("INSERT ... SELECT from consume()", ingest_by_consume, ("glue",)),
+            Case(OURS, ingest_by_pipe, ("glue",)),
         ],
+        speedup=(1.2, "C++"),
     ),
     Group(
         "read",
