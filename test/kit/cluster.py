@@ -60,6 +60,12 @@ class Cluster:
         """In place of initialize(): makes this a standby, with the primary's settings."""
         self._fill("pg_basebackup", "-Rcfast", "-d", primary.dsn("postgres"))
 
+    def upgrade_from(self, old: "Cluster") -> None:
+        """Runs pg_upgrade into this cluster, which is new. Both must be stopped."""
+        options = ["-Upostgres", "--no-sync", "-b", old.bindir, "-p", old.port, "-P", self.port]
+        command = self._as_owner("pg_upgrade", *options, "-d", old.directory, "-D", self.directory)
+        subprocess.run(command, cwd=self.directory, check=True)
+
     def configure(self, **settings: object) -> None:
         """Takes effect at the next start."""
         with (self.directory / "postgresql.conf").open("a") as file:
