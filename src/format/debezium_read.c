@@ -1,0 +1,327 @@
+/*
+ * debezium_read.c
+ *	  Finds the row in Debezium's envelope, and gives it as ordinary JSON.
+ *
+ * A decimal's scale and a time's unit are in the schema, if the message carries one.  If it does
+ * not, a column is taken to have the type of the column that it was read from.
+ */
+#include "postgres.h"
+
+#include "format/debezium.h"
+#include "format/debezium_value.h"
+#include "format/path.h"
+#include "format/utf8.h"
+
+/* A field that a column wants. */
+typedef struct Wanted
+{
+	AttrNumber attnum;
+	const char *name; /* in UTF-8 */
+	int size;
+	PulsarForm by_default;
+	PulsarForm form; /* under the last schema */
+} Wanted;
+
+struct PulsarDebeziumReader
+{
+	Wanted *wanted;
+	int nwanted;
+	int next;			   /* where to begin looking, since fields tend to come in order */
+	StringInfoData schema; /* the last one; empty for none */
+	bool forms_valid;	   /* an error can leave them between two schemas */
+	AttrNumber column;
+};
+
+/* The members of an envelope or its wrapper.  One that is absent is null. */
+typedef struct Members
+{
+	PulsarJsonToken schema;
+	PulsarJsonToken payload;
+	PulsarJsonToken before;
+	PulsarJsonToken after;
+	PulsarJsonToken source;
+	PulsarJsonToken op;
+} Members;
+
+/* Of columns that want the same field, the first whose type tells anything decides its form. */
+static bool
+merge_twin(PulsarDebeziumReader *reader, const Wanted *wanted)
+{
+	for (Wanted *earlier = reader->wanted; earlier < wanted; earlier++)
+	{
+		if (strcmp(earlier->name, wanted->name) != 0)
+			continue;
+		if (earlier->by_default.kind == PULSAR_FORM_PLAIN)
+			*earlier = *wanted;
+		return true;
+	}
+	return false;
+}
+
+PulsarDebeziumReader *
+pulsar_debezium_reader(TupleDesc desc, const PulsarField *fields, int nfields)
+{
+	PulsarDebeziumReader *reader = palloc0(sizeof(PulsarDebeziumReader));
+
+	reader->wanted = palloc0(nfields * sizeof(Wanted));
+	for (const PulsarField *field = fields; field < fields + nfields; field++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, field->attnum - 1);
+		Wanted *wanted = &reader->wanted[reader->nwanted];
+		PulsarType *type;
+
+		if (field->unused || field->pointer)
+			continue;
+		type = pulsar_type(column->atttypid, column->atttypmod);
+		while (type->element != NULL)
+			type = type->element;
+		type->unit = field->unit;
+
+		wanted->attnum = field->attnum;
+		wanted->name = pulsar_to_utf8(field->name);
+		wanted->size = (int) strlen(wanted->name);
+		wanted->by_default = pulsar_debezium_default_form(type);
+		reader->nwanted += !merge_twin(reader, wanted);
+	}
+	initStringInfo(&reader->schema);
+	return reader;
+}
+
+AttrNumber
+pulsar_debezium_column(const PulsarDebeziumReader *reader)
+{
+	return reader->column;
+}
+
+/* Matches as the row decoder does: exactly if it can, and else by a name that is alike. */
+static Wanted *
+find_wanted(PulsarDebeziumReader *reader, const PulsarJsonToken *label)
+{
+	int size;
+	const char *name = pulsar_json_string(label, &size);
+
+	for (int i = 0; i < reader->nwanted; i++)
+	{
+		int at = (reader->next + i) % reader->nwanted;
+
+		if (reader->wanted[at].size == size && memcmp(reader->wanted[at].name, name, size) == 0)
+		{
+			reader->next = at + 1;
+			return &reader->wanted[at];
+		}
+	}
+	for (Wanted *wanted = reader->wanted; wanted < reader->wanted + reader->nwanted; wanted++)
+	{
+		if (pulsar_names_alike(name, size, wanted->name, wanted->size))
+			return wanted;
+	}
+	return NULL;
+}
+
+static bool
+is_word(const PulsarJsonToken *token, const char *word)
+{
+	int size = 0;
+	const char *text = token->kind == PULSAR_JSON_STRING ? pulsar_json_string(token, &size) : NULL;
+
+	return text != NULL && size == strlen(word) && memcmp(text, word, size) == 0;
+}
+
+/* Takes the forms from a struct's schema, or for an envelope from that of its "after". */
+static void
+declare_fields(PulsarDebeziumReader *reader, const PulsarJsonToken *schema, bool of_envelope)
+{
+	PulsarJsonToken fields;
+	PulsarJsonScan scan;
+
+	if (!pulsar_json_lookup(schema, "fields", &fields) || fields.kind != PULSAR_JSON_ARRAY)
+		return;
+	pulsar_json_reenter(&scan, &fields);
+	while (pulsar_json_element(&scan))
+	{
+		PulsarJsonToken field;
+		PulsarJsonToken name;
+		Wanted *wanted;
+
+		pulsar_json_whole(&scan, &field);
+		if (!pulsar_json_lookup(&field, "field", &name) || name.kind != PULSAR_JSON_STRING)
+			continue;
+		if (of_envelope && is_word(&name, "after"))
+			declare_fields(reader, &field, false);
+		else if (!of_envelope && (wanted = find_wanted(reader, &name)) != NULL)
+			wanted->form = pulsar_debezium_declared_form(&field, wanted->by_default);
+	}
+}
+
+static void
+use_schema(PulsarDebeziumReader *reader, const PulsarJsonToken *schema, bool of_envelope)
+{
+	int size = schema->kind == PULSAR_JSON_OBJECT ? schema->size : 0;
+
+	if (reader->forms_valid && size == reader->schema.len &&
+		(size == 0 || memcmp(schema->text, reader->schema.data, size) == 0))
+		return;
+
+	reader->forms_valid = false;
+	resetStringInfo(&reader->schema);
+	for (int i = 0; i < reader->nwanted; i++)
+		reader->wanted[i].form = reader->wanted[i].by_default;
+	if (size > 0)
+	{
+		appendBinaryStringInfo(&reader->schema, schema->text, size);
+		declare_fields(reader, schema, of_envelope);
+	}
+	reader->forms_valid = true;
+}
+
+/* An envelope with no "source" is "ours", where a document stands as itself and not in a string. */
+static PulsarBody
+translate_row(PulsarDebeziumReader *reader, const PulsarJsonToken *row, bool ours)
+{
+	const char *copied = row->text;
+	PulsarJsonToken label;
+	PulsarJsonScan scan;
+	StringInfoData out;
+
+	initStringInfo(&out);
+	pulsar_json_reenter(&scan, row);
+	while (pulsar_json_member(&scan, &label))
+	{
+		const Wanted *wanted = find_wanted(reader, &label);
+		PulsarJsonToken value;
+
+		pulsar_json_whole(&scan, &value);
+		if (wanted == NULL || wanted->form.kind == PULSAR_FORM_PLAIN ||
+			(ours && wanted->form.kind == PULSAR_FORM_JSON))
+			continue;
+		reader->column = wanted->attnum;
+		appendBinaryStringInfo(&out, copied, (int) (value.text - copied));
+		pulsar_debezium_translate(&wanted->form, &value, &out);
+		copied = value.text + value.size;
+	}
+	reader->column = 0;
+	appendBinaryStringInfo(&out, copied, (int) (row->text + row->size - copied));
+	return (PulsarBody){out.data, out.len};
+}
+
+/* The scan has just entered an object. */
+static Members
+read_members(PulsarJsonScan *scan)
+{
+	Members members = {0};
+	PulsarJsonToken label;
+
+	StaticAssertDecl(PULSAR_JSON_NULL == 0, "zeroes make a null");
+	while (pulsar_json_member(scan, &label))
+	{
+		PulsarJsonToken other;
+
+		pulsar_json_whole(scan, is_word(&label, "before")	 ? &members.before
+								: is_word(&label, "after")	 ? &members.after
+								: is_word(&label, "source")	 ? &members.source
+								: is_word(&label, "op")		 ? &members.op
+								: is_word(&label, "schema")	 ? &members.schema
+								: is_word(&label, "payload") ? &members.payload
+															 : &other);
+	}
+	return members;
+}
+
+pg_noreturn static void
+no_envelope(const char *reason)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+			errmsg("the payload is not a Debezium envelope: %s", reason));
+}
+
+/* False for a tombstone, which a wrapper has as a null payload. */
+static bool
+read_envelope(const PulsarBody *body, Members *members)
+{
+	PulsarJsonToken token;
+	PulsarJsonScan scan;
+
+	if (body->data == NULL)
+		return false;
+	pulsar_json_begin(&scan, body->data, body->size, false);
+	(void) pulsar_json_value(&scan, &token);
+	if (token.kind != PULSAR_JSON_OBJECT)
+		no_envelope("it is not a JSON object");
+	*members = read_members(&scan);
+	(void) pulsar_json_end(&scan);
+
+	if (members->op.text == NULL && members->payload.text != NULL)
+	{
+		Members wrapper = *members;
+
+		if (wrapper.payload.kind == PULSAR_JSON_NULL && wrapper.schema.text != NULL)
+			return false;
+		if (wrapper.payload.kind == PULSAR_JSON_OBJECT)
+		{
+			pulsar_json_reenter(&scan, &wrapper.payload);
+			*members = read_members(&scan);
+			members->schema = wrapper.schema;
+		}
+	}
+	if (members->op.kind != PULSAR_JSON_STRING)
+		no_envelope("it has no \"op\"");
+	return true;
+}
+
+/* A key that is no JSON object names no column. */
+static PulsarBody
+row_from_key(PulsarDebeziumReader *reader, const PulsarBody *body)
+{
+	PulsarJsonToken key;
+	PulsarJsonScan scan;
+	Members wrapper;
+
+	if (body->key == NULL)
+		return (PulsarBody){0};
+	pulsar_json_begin(&scan, body->key, body->key_size, true);
+	if (!pulsar_json_value(&scan, &key) || key.kind != PULSAR_JSON_OBJECT ||
+		!pulsar_json_skip(&scan, &key) || !pulsar_json_end(&scan))
+		return (PulsarBody){0};
+
+	pulsar_json_reenter(&scan, &key);
+	wrapper = read_members(&scan);
+	if (wrapper.schema.kind == PULSAR_JSON_OBJECT && wrapper.payload.kind == PULSAR_JSON_OBJECT)
+		key = wrapper.payload;
+	else
+		wrapper.schema.kind = PULSAR_JSON_NULL;
+	use_schema(reader, &wrapper.schema, false);
+	return translate_row(reader, &key, false);
+}
+
+PulsarUnwrapped
+pulsar_debezium_unwrap(PulsarDebeziumReader *reader, const PulsarBody *body)
+{
+	PulsarUnwrapped result = {.op = "d", .op_size = 1};
+	Members members = {0};
+	bool deleted = true;
+	const PulsarJsonToken *row;
+
+	reader->column = 0;
+	if (read_envelope(body, &members))
+	{
+		result.op = pulsar_json_string(&members.op, &result.op_size);
+		deleted = is_word(&members.op, "d");
+	}
+	else
+		members = (Members){0};
+
+	row = deleted ? &members.before : &members.after;
+	if (row->kind != PULSAR_JSON_OBJECT && row->kind != PULSAR_JSON_NULL)
+		no_envelope("its row is not a JSON object");
+	if (reader->nwanted > 0 && row->kind == PULSAR_JSON_OBJECT)
+	{
+		use_schema(reader, &members.schema, true);
+		result.row =
+			translate_row(reader, row, members.source.text == NULL && members.schema.text == NULL);
+	}
+	else if (row->kind == PULSAR_JSON_OBJECT)
+		result.row = (PulsarBody){row->text, row->size};
+	else if (deleted)
+		result.row = row_from_key(reader, body);
+	return result;
+}

@@ -1,0 +1,30 @@
+/*
+ * debezium_write.c
+ *	  Writes Debezium's envelope.
+ *
+ * The values inside are our ordinary JSON.  Debezium's own decimals and times could not be read
+ * without knowing the table.
+ */
+#include "postgres.h"
+
+#include "format/debezium.h"
+
+static void
+write_image(PulsarRowEncoder *row, PulsarImage image, StringInfo out)
+{
+	if (image.values == NULL)
+		appendStringInfoString(out, "null");
+	else
+		pulsar_encode_row(row, image.values, image.nulls, out);
+}
+
+void
+pulsar_debezium_write(PulsarRowEncoder *row, char op, PulsarImage before, PulsarImage after,
+					  int64 time, StringInfo out)
+{
+	appendStringInfoString(out, "{\"before\":");
+	write_image(row, before, out);
+	appendStringInfoString(out, ",\"after\":");
+	write_image(row, after, out);
+	appendStringInfo(out, ",\"op\":\"%c\",\"ts_ms\":%lld}", op, (long long) time);
+}
