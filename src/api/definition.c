@@ -15,8 +15,8 @@
 #include "api/definition.h"
 #include "store/units.h"
 
-const char *const pulsar_table_options[] = {"topic",		  "subscription", "format", "key",
-											"read_compacted", "clock_skew",	  NULL};
+const char *const pulsar_table_options[] = {"topic",		  "subscription", "format",	  "key",
+											"read_compacted", "clock_skew",	  "envelope", NULL};
 const char *const pulsar_column_options[] = {"field", "metadata", "unit", NULL};
 
 static const char *const format_names[] = {
@@ -80,6 +80,20 @@ unit_named(const char *name)
 	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "unit", name, names);
 }
 
+PulsarEnvelope
+pulsar_envelope_named(const char *name)
+{
+	static const char *const names[] = {
+		[PULSAR_ENVELOPE_NONE] = "none", [PULSAR_ENVELOPE_DEBEZIUM] = "debezium", NULL};
+
+	for (int i = 0; names[i]; i++)
+	{
+		if (name == NULL || pg_strcasecmp(name, names[i]) == 0)
+			return (PulsarEnvelope) i;
+	}
+	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "envelope", name, names);
+}
+
 /* The underscore is optional, which matters only in the option. */
 static PulsarColumnSource
 metadata_named(const char *name)
@@ -119,6 +133,11 @@ pulsar_parse_table_options(List *options, PulsarDefinition *definition)
 	definition->topic = option_value(options, "topic");
 	definition->subscription = subscription;
 	definition->format = format ? format_named(format) : PULSAR_FORMAT_AUTO;
+	definition->envelope = pulsar_envelope_named(option_value(options, "envelope"));
+	if (definition->envelope != PULSAR_ENVELOPE_NONE &&
+		(definition->format == PULSAR_FORMAT_TEXT || definition->format == PULSAR_FORMAT_BYTES))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a table of format \"%s\" cannot have an envelope", format));
 
 	if (definition->topic == NULL)
 		ereport(ERROR, errcode(ERRCODE_FDW_OPTION_NAME_NOT_FOUND),

@@ -18,6 +18,12 @@ typedef enum PulsarFormat
 	PULSAR_FORMAT_BYTES
 } PulsarFormat;
 
+typedef enum PulsarEnvelope
+{
+	PULSAR_ENVELOPE_NONE,
+	PULSAR_ENVELOPE_DEBEZIUM
+} PulsarEnvelope;
+
 /* What a column holds.  The metadata columns come first, in the order of their table. */
 typedef enum PulsarColumnSource
 {
@@ -69,6 +75,7 @@ typedef struct PulsarDefinition
 	const char *topic;
 	const char *subscription;
 	PulsarFormat format;
+	PulsarEnvelope envelope;
 	bool read_compacted;
 	int64 clock_skew; /* ms */
 	List *key;		  /* column numbers */
@@ -78,6 +85,9 @@ typedef struct PulsarDefinition
 /* The names of the options of tables and of columns, each followed by NULL. */
 extern const char *const pulsar_table_options[];
 extern const char *const pulsar_column_options[];
+
+/* NULL stands for "none". */
+extern PulsarEnvelope pulsar_envelope_named(const char *name);
 
 /* These check a list of DefElem, as far as is possible without the table. */
 extern void pulsar_parse_table_options(List *options, PulsarDefinition *definition);

@@ -6,10 +6,13 @@
 
 #include "executor/executor.h"
 #include "utils/rel.h"
+#include "utils/timestamp.h"
 
 #include "api/buffer.h"
 #include "api/compose.h"
 #include "api/fdw.h"
+#include "format/debezium.h"
+#include "store/clock.h"
 
 typedef struct Inserter
 {
@@ -17,6 +20,7 @@ typedef struct Inserter
 	List *metadata;		   /* of PulsarColumn */
 	PulsarRowEncoder *row; /* NULL if no column is a field */
 	PulsarKeyEncoder *key;
+	PulsarEnvelope envelope;
 	StringInfoData body;
 } Inserter;
 
@@ -48,6 +52,7 @@ pulsar_begin_insert(ResultRelInfo *target)
 		inserter->row = pulsar_row_encoder(definition->desc, fields, nfields);
 	if (definition->key)
 		inserter->key = pulsar_row_key_encoder(definition->desc, definition->key);
+	inserter->envelope = definition->envelope;
 	initStringInfo(&inserter->body);
 	return inserter;
 }
@@ -120,7 +125,12 @@ insert_row(EState *estate, ResultRelInfo *target, TupleTableSlot *slot, TupleTab
 	if (message.payload.data == NULL && inserter->row)
 	{
 		resetStringInfo(&inserter->body);
-		pulsar_encode_row(inserter->row, slot->tts_values, slot->tts_isnull, &inserter->body);
+		if (inserter->envelope == PULSAR_ENVELOPE_DEBEZIUM)
+			pulsar_debezium_write(inserter->row, 'c', (PulsarImage){NULL, NULL},
+								  (PulsarImage){slot->tts_values, slot->tts_isnull},
+								  pulsar_to_unix_ms(GetCurrentTimestamp()), &inserter->body);
+		else
+			pulsar_encode_row(inserter->row, slot->tts_values, slot->tts_isnull, &inserter->body);
 		message.payload = pulsar_bytes_of(&inserter->body);
 	}
 

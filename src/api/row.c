@@ -10,6 +10,7 @@
 
 #include "api/encryption.h"
 #include "api/row.h"
+#include "format/debezium.h"
 #include "store/clock.h"
 
 struct PulsarRowBuilder
@@ -18,8 +19,10 @@ struct PulsarRowBuilder
 	PulsarRigor rigor;
 	List *metadata; /* of PulsarColumn */
 	PulsarRowDecoder *body;
+	PulsarDebeziumReader *envelope; /* NULL if there is none, or no column needs it */
 	AttrNumber first_field;
 	bool needs_content;
+	bool unwrapping;
 	const char *column; /* the metadata column being built, or NULL */
 };
 
@@ -91,6 +94,13 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigo
 		if (column->source != PULSAR_FIELD)
 			builder->metadata = lappend(builder->metadata, column);
 		builder->needs_content |= is_content(column);
+		if (definition->envelope == PULSAR_ENVELOPE_DEBEZIUM && builder->envelope == NULL &&
+			(column->source == PULSAR_FIELD || column->source == PULSAR_OP))
+		{
+			builder->envelope = pulsar_debezium_reader(definition->desc, fields, nfields);
+			if (builder->first_field == 0)
+				builder->first_field = column->attnum;
+		}
 	}
 	return builder;
 }
@@ -325,7 +335,8 @@ locate_error(const PulsarRowBuilder *builder, const PulsarReceived *received)
 	/* If the body as a whole is at fault, every column is; so name the first. */
 	if (column == NULL)
 	{
-		AttrNumber attnum = pulsar_decoder_column(builder->body);
+		int attnum = builder->unwrapping ? pulsar_debezium_column(builder->envelope)
+										 : pulsar_decoder_column(builder->body);
 
 		column = NameStr(
 			TupleDescAttr(builder->desc, (attnum ? attnum : builder->first_field) - 1)->attname);
@@ -333,13 +344,33 @@ locate_error(const PulsarRowBuilder *builder, const PulsarReceived *received)
 	undecodable(received, error->sqlerrcode, column, error->message);
 }
 
+/* Leaves "body" as the row inside, and returns the op. */
+static PulsarBytes
+unwrap(PulsarRowBuilder *builder, const PulsarMessage *message, PulsarBody *body)
+{
+	PulsarUnwrapped inside;
+	PulsarBytes key;
+
+	builder->unwrapping = true;
+	key = key_bytes(message);
+	body->key = key.data;
+	body->key_size = key.size;
+	inside = pulsar_debezium_unwrap(builder->envelope, body);
+	builder->unwrapping = false;
+	*body = inside.row;
+	return pulsar_bytes(inside.op, inside.op_size);
+}
+
 static void
 build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, bool *nulls)
 {
 	PulsarBody body = {received->message.payload.data, received->message.payload.size};
+	PulsarBytes op = PULSAR_NO_BYTES;
 	ListCell *cell;
 
 	builder->column = NULL;
+	if (builder->envelope)
+		op = unwrap(builder, &received->message, &body);
 	if (builder->body)
 		pulsar_decode_row(builder->body, &body, values, nulls);
 	foreach(cell, builder->metadata)
@@ -348,7 +379,9 @@ build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, 
 		int at = column->attnum - 1;
 
 		builder->column = column->name;
-		values[at] = metadata_value(column, received, &nulls[at]);
+		values[at] = builder->envelope && column->source == PULSAR_OP
+						 ? bytes_value(op, false, &nulls[at])
+						 : metadata_value(column, received, &nulls[at]);
 	}
 }
 
