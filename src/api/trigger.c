@@ -1,175 +1,127 @@
 /*
  * trigger.c
- *	  pulsar.publish_row(), which publishes the changes of a table's rows.
+ *	  The triggers that publish a table's changes: publish_row(), and that of publish_table().
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/table.h"
-#include "catalog/pg_trigger.h"
+#include "access/tableam.h"
 #include "commands/trigger.h"
-#include "executor/tuptable.h"
-#include "utils/rel.h"
-#include "utils/syscache.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
-#include "api/buffer.h"
-#include "api/compose.h"
+#include "api/change.h"
 #include "api/target.h"
 
-static const char *const argument_names[] = {"key", "server", NULL};
-
-typedef struct Arguments
+/* A place in a transition table, which other triggers read too. */
+typedef struct Transition
 {
-	const char *topic;
-	const char *server;
-	List *key; /* column numbers */
-} Arguments;
+	Tuplestorestate *rows;
+	TupleTableSlot *slot;
+} Transition;
 
-/* What is kept between the calls of one statement. */
-typedef struct RowPublisher
+/* The publisher is kept between the calls of one statement. */
+static inline PulsarPublisher *
+publisher_of(FunctionCallInfo fcinfo)
 {
-	PulsarDestination destination;
-	PulsarRowEncoder *row;
-	PulsarKeyEncoder *key; /* NULL if there is none */
-	StringInfoData body;
-} RowPublisher;
+	TriggerData *event = (TriggerData *) fcinfo->context;
 
-static List *
-primary_key(Relation table)
-{
-	List *attnums = NIL;
-	ListCell *cell;
-
-	/* The relcache's own notion leaves out deferrable keys. */
-	foreach(cell, RelationGetIndexList(table))
-	{
-		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
-		Form_pg_index index;
-
-		if (!HeapTupleIsValid(tuple))
-			continue;
-		index = (Form_pg_index) GETSTRUCT(tuple);
-		for (int i = 0; index->indisprimary && i < index->indnkeyatts; i++)
-			attnums = lappend_int(attnums, index->indkey.values[i]);
-		ReleaseSysCache(tuple);
-	}
-	return attnums;
-}
-
-static Arguments
-parse_arguments(Relation table, const Trigger *trigger)
-{
-	Arguments arguments = {0};
-	const char *key = NULL;
-
-	if (!TRIGGER_FOR_ROW(trigger->tgtype) || !TRIGGER_FOR_AFTER(trigger->tgtype))
+	if (!CALLED_AS_TRIGGER(fcinfo))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-				errmsg("pulsar.publish_row() must be fired AFTER and FOR EACH ROW"),
-				errdetail("Until then, other triggers can change or cancel the row."));
-	if (trigger->tgnargs == 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("pulsar.publish_row() needs a topic as its first argument"));
-	arguments.topic = pstrdup(trigger->tgargs[0]);
-	if (strchr(arguments.topic, '{'))
-		pulsar_check_name("topic", arguments.topic, "a trigger's topic cannot hold a brace");
-
-	for (int i = 1; i < trigger->tgnargs; i++)
+				errmsg("pulsar.publish_row() can only be called as a trigger"));
+	if (fcinfo->flinfo->fn_extra == NULL)
 	{
-		char *name = pstrdup(trigger->tgargs[i]);
-		char *value = strchr(name, '=');
-		const char **slot;
+		MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
 
-		if (value == NULL)
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("argument \"%s\" of pulsar.publish_row() is not of the form name=value",
-						   name));
-		*value++ = '\0';
-		slot = strcmp(name, "key") == 0		 ? &key
-			   : strcmp(name, "server") == 0 ? &arguments.server
-											 : NULL;
-		if (slot == NULL)
-			pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "argument", name, argument_names);
-		if (*slot)
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("argument \"%s\" is given more than once", name));
-		*slot = value;
+		fcinfo->flinfo->fn_extra =
+			pulsar_publisher(pulsar_publication(event->tg_relation, event->tg_trigger));
+		MemoryContextSwitchTo(caller);
 	}
-
-	arguments.key =
-		key ? pulsar_named_columns(RelationGetDescr(table), key, "key") : primary_key(table);
-	return arguments;
+	return fcinfo->flinfo->fn_extra;
 }
 
-static RowPublisher *
-compile(Relation table, const Trigger *trigger)
+static inline void
+publish_event(PulsarPublisher *publisher, const TriggerData *event, bool send_new)
 {
-	Arguments arguments = parse_arguments(table, trigger);
-	RowPublisher *publisher = palloc0(sizeof(RowPublisher));
-	TupleDesc desc = RelationGetDescr(table);
-	List *columns = NIL;
+	if (TRIGGER_FIRED_BY_UPDATE(event->tg_event))
+		pulsar_publish_update(publisher, event->tg_trigslot, event->tg_newslot, send_new);
+	else if (TRIGGER_FIRED_BY_DELETE(event->tg_event))
+		(void) pulsar_publish_change(publisher, PULSAR_OP_DELETE, event->tg_trigslot);
+	else if (send_new)
+		(void) pulsar_publish_change(publisher, PULSAR_OP_CREATE, event->tg_trigslot);
+}
 
-	for (int i = 0; i < desc->natts; i++)
+static Transition
+open_transition(Tuplestorestate *rows, Relation table)
+{
+	if (rows == NULL)
+		return (Transition){NULL, NULL};
+	tuplestore_select_read_pointer(rows, tuplestore_alloc_read_pointer(rows, EXEC_FLAG_REWIND));
+	tuplestore_rescan(rows);
+	return (Transition){rows,
+						MakeSingleTupleTableSlot(RelationGetDescr(table), &TTSOpsMinimalTuple)};
+}
+
+static bool
+step_transition(const Transition *transition)
+{
+	return transition->rows == NULL ||
+		   tuplestore_gettupleslot(transition->rows, true, false, transition->slot);
+}
+
+/* Either table may be NULL.  If neither is, their rows are in pairs. */
+static void
+publish_transitions(PulsarPublisher *publisher, Relation table, Tuplestorestate *old_rows,
+					Tuplestorestate *new_rows)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pulsar row", ALLOCSET_DEFAULT_SIZES);
+	Transition before = open_transition(old_rows, table);
+	Transition after = open_transition(new_rows, table);
+
+	while (step_transition(&before) && step_transition(&after))
 	{
-		if (!TupleDescAttr(desc, i)->attisdropped)
-			columns = lappend_int(columns, i + 1);
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+		CHECK_FOR_INTERRUPTS();
+		if (old_rows && new_rows)
+			pulsar_publish_update(publisher, before.slot, after.slot, true);
+		else if (old_rows)
+			(void) pulsar_publish_change(publisher, PULSAR_OP_DELETE, before.slot);
+		else
+			(void) pulsar_publish_change(publisher, PULSAR_OP_CREATE, after.slot);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
 	}
-	publisher->destination = (PulsarDestination){
-		.server = arguments.server, .topic = arguments.topic, .role = table->rd_rel->relowner};
-	publisher->row =
-		pulsar_row_encoder(desc, pulsar_column_fields(desc, columns), list_length(columns));
-	publisher->key = arguments.key ? pulsar_row_key_encoder(desc, arguments.key) : NULL;
-	initStringInfo(&publisher->body);
-	return publisher;
+	if (old_rows)
+		ExecDropSingleTupleTableSlot(before.slot);
+	if (new_rows)
+		ExecDropSingleTupleTableSlot(after.slot);
+	MemoryContextDelete(scratch);
 }
 
-static PulsarMessage
-keyed_message(RowPublisher *publisher, TupleTableSlot *row)
-{
-	PulsarMessage message = {0};
-
-	slot_getallattrs(row);
-	if (publisher->key)
-		pulsar_compose_row_key(&message, publisher->key, row->tts_values, row->tts_isnull);
-	return message;
-}
-
-static void
-publish_change(RowPublisher *publisher, PulsarMessage *message, char op)
-{
-	char storage[32]; /* ample, so it is never enlarged */
-	StringInfoData property = {.data = storage, .maxlen = sizeof(storage)};
-
-	pulsar_property_append(&property, PULSAR_ITEM_PROPERTIES, pulsar_bytes("op", 2),
-						   pulsar_bytes(&op, 1));
-	message->properties = (PulsarProperties){pulsar_bytes_of(&property), PULSAR_ITEM_PROPERTIES};
-	pulsar_buffer_add(&publisher->destination, message);
-}
-
-static void
-publish_row(RowPublisher *publisher, PulsarMessage *message, TupleTableSlot *row, char op)
-{
-	resetStringInfo(&publisher->body);
-	pulsar_encode_row(publisher->row, row->tts_values, row->tts_isnull, &publisher->body);
-	message->payload = pulsar_bytes_of(&publisher->body);
-	publish_change(publisher, message, op);
-}
-
-/* A row whose key changes moves to another partition, so its old key must be told that it is gone.
+/*
+ * An UPDATE adds to both tables in step, unless a partition's trigger discards a row that is moving
+ * there.  Then there is no telling which rows belong together.
  */
 static void
-publish_update(RowPublisher *publisher, TupleTableSlot *old_row, TupleTableSlot *new_row)
+publish_statement(PulsarPublisher *publisher, const TriggerData *event)
 {
-	PulsarMessage before = keyed_message(publisher, old_row);
-	PulsarMessage after;
-	bool moved;
+	Tuplestorestate *old_rows = event->tg_oldtable;
+	Tuplestorestate *new_rows = event->tg_newtable;
 
-	if (before.key.data)
-		before.key.data = pnstrdup(before.key.data, before.key.size);
-	after = keyed_message(publisher, new_row);
-	moved = !pulsar_same_bytes(before.key, after.key);
-	if (moved)
-		publish_change(publisher, &before, 'd');
-	publish_row(publisher, &after, new_row, moved ? 'c' : 'u');
+	if (old_rows && new_rows &&
+		tuplestore_tuple_count(old_rows) == tuplestore_tuple_count(new_rows))
+	{
+		publish_transitions(publisher, event->tg_relation, old_rows, new_rows);
+		return;
+	}
+	if (old_rows)
+		publish_transitions(publisher, event->tg_relation, old_rows, NULL);
+	if (new_rows)
+		publish_transitions(publisher, event->tg_relation, NULL, new_rows);
 }
 
 PG_FUNCTION_INFO_V1(pulsar_publish_row);
@@ -177,32 +129,70 @@ PG_FUNCTION_INFO_V1(pulsar_publish_row);
 Datum
 pulsar_publish_row(PG_FUNCTION_ARGS)
 {
-	TriggerData *event = (TriggerData *) fcinfo->context;
-	RowPublisher *publisher = fcinfo->flinfo->fn_extra;
-	PulsarMessage message;
+	PulsarPublisher *publisher = publisher_of(fcinfo);
+	const TriggerData *event = (TriggerData *) fcinfo->context;
 
-	if (!CALLED_AS_TRIGGER(fcinfo))
-		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-				errmsg("pulsar.publish_row() can only be called as a trigger"));
-	if (publisher == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
-
-		publisher = fcinfo->flinfo->fn_extra = compile(event->tg_relation, event->tg_trigger);
-		MemoryContextSwitchTo(caller);
-	}
-
-	if (TRIGGER_FIRED_BY_UPDATE(event->tg_event))
-		publish_update(publisher, event->tg_trigslot, event->tg_newslot);
+	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))
+		publish_event(publisher, event, true);
 	else
-	{
-		message = keyed_message(publisher, event->tg_trigslot);
-		if (TRIGGER_FIRED_BY_INSERT(event->tg_event))
-			publish_row(publisher, &message, event->tg_trigslot, 'c');
-		else
-			publish_change(publisher, &message, 'd');
-	}
+		publish_statement(publisher, event);
 	return PointerGetDatum(NULL);
+}
+
+/* Whether this transaction has already replaced or deleted the row that the event wrote. */
+static bool
+superseded(const TriggerData *event)
+{
+	Relation table = event->tg_relation;
+	TupleTableSlot *written =
+		TRIGGER_FIRED_BY_UPDATE(event->tg_event) ? event->tg_newslot : event->tg_trigslot;
+
+	return !TRIGGER_FIRED_BY_DELETE(event->tg_event) &&
+		   table->rd_rel->relkind == RELKIND_RELATION &&
+		   !table_tuple_satisfies_snapshot(table, written, SnapshotSelf);
+}
+
+PG_FUNCTION_INFO_V1(pulsar_stream_row);
+
+/*
+ * The trigger of publish_table().  A statement that another trigger runs fires its own triggers
+ * first, so a version that it has replaced would follow the newer one, and is left out.
+ */
+Datum
+pulsar_stream_row(PG_FUNCTION_ARGS)
+{
+	PulsarPublisher *publisher = publisher_of(fcinfo);
+	const TriggerData *event = (TriggerData *) fcinfo->context;
+
+	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))
+		publish_event(publisher, event, !superseded(event));
+	else
+		publish_statement(publisher, event);
+	return PointerGetDatum(NULL);
+}
+
+/* A topic that names columns is checked with a letter for each. */
+static void
+check_topic(const PulsarPublication *publication)
+{
+	StringInfoData sample;
+	PulsarTopicName name;
+	ListCell *cell;
+
+	if (publication->pieces == NIL)
+	{
+		(void) pulsar_check_topic(publication->topic, PULSAR_DEFAULT_NAMESPACE, false);
+		return;
+	}
+	initStringInfo(&sample);
+	foreach(cell, publication->pieces)
+	{
+		const PulsarTopicPiece *piece = lfirst(cell);
+
+		appendStringInfo(&sample, "%s%s", piece->text, piece->attnum ? "x" : "");
+	}
+	pulsar_check_name("topic", publication->topic,
+					  pulsar_parse_topic(sample.data, PULSAR_DEFAULT_NAMESPACE, &name));
 }
 
 PG_FUNCTION_INFO_V1(pulsar_check_trigger);
@@ -215,11 +205,11 @@ pulsar_check_trigger(PG_FUNCTION_ARGS)
 
 	for (int i = 0; table->trigdesc && i < table->trigdesc->numtriggers; i++)
 	{
-		const Trigger *trigger = &table->trigdesc->triggers[i];
-
-		if (trigger->tgoid == PG_GETARG_OID(1))
-			(void) pulsar_check_topic(parse_arguments(table, trigger).topic,
-									  PULSAR_DEFAULT_NAMESPACE, false);
+		if (table->trigdesc->triggers[i].tgoid == PG_GETARG_OID(1))
+		{
+			check_topic(pulsar_publication(table, &table->trigdesc->triggers[i]));
+			break;
+		}
 	}
 	table_close(table, AccessShareLock);
 	PG_RETURN_VOID();

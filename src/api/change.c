@@ -1,0 +1,299 @@
+/*
+ * change.c
+ *	  From the changes of a table's rows to messages.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "api/buffer.h"
+#include "api/change.h"
+#include "api/compose.h"
+#include "format/debezium.h"
+#include "store/clock.h"
+
+/* Topics that come from columns stay resolved in a cache of this many slots. */
+#define NROUTES 64
+
+#define OP_NAME pulsar_bytes("op", 2)
+
+struct PulsarPublisher
+{
+	const PulsarPublication *publication;
+	MemoryContext context;
+	PulsarDestination destination;
+	PulsarDestination *routes;	   /* in place of that, if the topic names columns */
+	PulsarKeyEncoder *key;		   /* NULL if there is none */
+	PulsarRowEncoder *row;		   /* the body comes from this, */
+	PulsarPayloadEncoder *payload; /* or from this */
+	PulsarValueEncoder **texts;	   /* by column, for those in the topic and in properties */
+	StringInfoData body;
+};
+
+/* Where a row's messages go. */
+typedef struct Address
+{
+	const char *topic; /* NULL if that of every row */
+	PulsarBytes key;
+	bool key_is_base64;
+} Address;
+
+static Form_pg_attribute
+column_of(const PulsarPublisher *publisher, int attnum)
+{
+	return TupleDescAttr(publisher->publication->desc, attnum - 1);
+}
+
+/* The one place where a publication's format is chosen. */
+static PulsarRowEncoder *
+row_encoder(const PulsarPublication *publication)
+{
+	return pulsar_row_encoder(publication->desc,
+							  pulsar_column_fields(publication->desc, publication->columns),
+							  list_length(publication->columns));
+}
+
+PulsarPublisher *
+pulsar_publisher(const PulsarPublication *publication)
+{
+	PulsarPublisher *publisher = palloc0(sizeof(PulsarPublisher));
+
+	publisher->publication = publication;
+	publisher->context = CurrentMemoryContext;
+	publisher->destination = (PulsarDestination){
+		.server = publication->server, .topic = publication->topic, .role = publication->owner};
+	if (publication->pieces)
+		publisher->routes = palloc0(NROUTES * sizeof(PulsarDestination));
+	if (publication->pieces || publication->properties)
+		publisher->texts = palloc0(publication->desc->natts * sizeof(PulsarValueEncoder *));
+	if (publication->key)
+		publisher->key = pulsar_row_key_encoder(publication->desc, publication->key);
+	if (publication->payload)
+		publisher->payload =
+			pulsar_payload_encoder(column_of(publisher, publication->payload)->atttypid);
+	else
+		publisher->row = row_encoder(publication);
+	initStringInfo(&publisher->body);
+	return publisher;
+}
+
+/* A column's text, in UTF-8 and followed by a NUL.  The column is not null. */
+static PulsarBytes
+column_text(PulsarPublisher *publisher, TupleTableSlot *row, int attnum)
+{
+	PulsarValueEncoder **encoder = &publisher->texts[attnum - 1];
+	StringInfoData text;
+
+	if (*encoder == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(publisher->context);
+
+		*encoder = pulsar_value_encoder(column_of(publisher, attnum)->atttypid, PULSAR_AS_KEY);
+		MemoryContextSwitchTo(caller);
+	}
+	initStringInfo(&text);
+	pulsar_encode_value(*encoder, row->tts_values[attnum - 1], &text);
+	return pulsar_bytes_of(&text);
+}
+
+/* A value that is only a part of the name must not lead out of the namespace that was meant. */
+static const char *
+topic_part(PulsarPublisher *publisher, TupleTableSlot *row, int attnum, bool whole)
+{
+	const char *column = NameStr(column_of(publisher, attnum)->attname);
+	PulsarBytes text;
+
+	if (row->tts_isnull[attnum - 1])
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("column \"%s\" cannot be null, since topic \"%s\" names it", column,
+					   publisher->publication->topic));
+	text = column_text(publisher, row, attnum);
+	if (!whole && strchr(text.data, '/'))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("column \"%s\" cannot hold a slash, since it is a part of topic \"%s\"",
+					   column, publisher->publication->topic));
+	return pg_any_to_server(text.data, text.size, PG_UTF8);
+}
+
+static const char *
+row_topic(PulsarPublisher *publisher, TupleTableSlot *row)
+{
+	const List *pieces = publisher->publication->pieces;
+	StringInfoData topic;
+	ListCell *cell;
+
+	initStringInfo(&topic);
+	foreach(cell, pieces)
+	{
+		const PulsarTopicPiece *piece = lfirst(cell);
+		bool whole = list_length(pieces) == 1 && piece->text[0] == '\0';
+
+		appendStringInfoString(&topic, piece->text);
+		if (piece->attnum)
+			appendStringInfoString(&topic, topic_part(publisher, row, piece->attnum, whole));
+	}
+	return topic.data;
+}
+
+static PulsarDestination *
+route(PulsarPublisher *publisher, const char *topic)
+{
+	uint32 hash = hash_bytes((const unsigned char *) topic, (int) strlen(topic));
+	PulsarDestination *slot = &publisher->routes[hash % NROUTES];
+	char *copy;
+
+	if (pulsar_same_text(slot->topic, topic))
+		return slot;
+	copy = MemoryContextStrdup(publisher->context, topic);
+	if (slot->topic)
+		pfree(unconstify(char *, slot->topic));
+	*slot = publisher->destination; /* which is never resolved */
+	slot->topic = copy;
+	return slot;
+}
+
+/* Also deforms the row.  The key is valid until the next call. */
+static inline Address
+address_of(PulsarPublisher *publisher, TupleTableSlot *row)
+{
+	PulsarMessage keyed = {0};
+
+	slot_getallattrs(row);
+	if (publisher->key)
+		pulsar_compose_row_key(&keyed, publisher->key, row->tts_values, row->tts_isnull);
+	return (Address){publisher->routes ? row_topic(publisher, row) : NULL, keyed.key,
+					 keyed.key_is_base64};
+}
+
+/* JSON gives a property for each of its members, and any other value one under its column's name.
+ */
+static void
+append_column(PulsarPublisher *publisher, TupleTableSlot *row, int attnum, StringInfo out)
+{
+	Form_pg_attribute column = column_of(publisher, attnum);
+	Oid type = getBaseType(column->atttypid);
+	Datum value = row->tts_values[attnum - 1];
+
+	if (type == JSONOID)
+		value = DirectFunctionCall1(jsonb_in, CStringGetDatum(TextDatumGetCString(value)));
+	if (type == JSONOID || type == JSONBOID)
+		pulsar_append(out, pulsar_compose_properties(value).fields);
+	else
+		pulsar_property_append(
+			out, PULSAR_ITEM_PROPERTIES,
+			pulsar_compose_bytes(CStringGetTextDatum(NameStr(column->attname)), false),
+			column_text(publisher, row, attnum));
+}
+
+/* Returns whether they include an "op" of the row's own. */
+static bool
+append_properties(PulsarPublisher *publisher, TupleTableSlot *row, StringInfo out)
+{
+	PulsarProperties appended;
+	PulsarBytes name;
+	PulsarBytes value;
+	ListCell *cell;
+
+	foreach(cell, publisher->publication->properties)
+	{
+		if (!row->tts_isnull[lfirst_int(cell) - 1])
+			append_column(publisher, row, lfirst_int(cell), out);
+	}
+	appended = (PulsarProperties){pulsar_bytes_of(out), PULSAR_ITEM_PROPERTIES};
+	while (pulsar_property_take(&appended, &name, &value))
+	{
+		if (pulsar_same_bytes(name, OP_NAME))
+			return true;
+	}
+	return false;
+}
+
+static PulsarImage
+image_of(const TupleTableSlot *row)
+{
+	return row ? (PulsarImage){row->tts_values, row->tts_isnull} : (PulsarImage){NULL, NULL};
+}
+
+static inline PulsarBytes
+body_of(PulsarPublisher *publisher, char op, TupleTableSlot *before, TupleTableSlot *after)
+{
+	const PulsarPublication *publication = publisher->publication;
+	int at = publication->payload - 1;
+
+	resetStringInfo(&publisher->body);
+	if (publication->envelope == PULSAR_ENVELOPE_DEBEZIUM)
+		pulsar_debezium_write(publisher->row, op, image_of(before), image_of(after),
+							  pulsar_to_unix_ms(GetCurrentTimestamp()), &publisher->body);
+	else if (after == NULL || (publisher->payload && after->tts_isnull[at]))
+		return PULSAR_NO_BYTES;
+	else if (publisher->payload)
+		return pulsar_compose_payload(publisher->payload, after->tts_values[at]);
+	else
+		pulsar_encode_row(publisher->row, after->tts_values, after->tts_isnull, &publisher->body);
+	return pulsar_bytes_of(&publisher->body);
+}
+
+/* Either row may be NULL.  The others have been deformed. */
+static int
+publish(PulsarPublisher *publisher, const Address *address, char op, TupleTableSlot *before,
+		TupleTableSlot *after)
+{
+	const PulsarPublication *publication = publisher->publication;
+	PulsarMessage message = {.key = address->key, .key_is_base64 = address->key_is_base64};
+	char storage[32]; /* ample for "op", so it is never enlarged */
+	StringInfoData properties = {.data = storage, .maxlen = sizeof(storage)};
+	AttrNumber time = publication->event_time;
+	bool has_op = false;
+
+	if (publication->properties)
+	{
+		initStringInfo(&properties);
+		has_op = append_properties(publisher, after ? after : before, &properties);
+	}
+	if (!has_op)
+		pulsar_property_append(&properties, PULSAR_ITEM_PROPERTIES, OP_NAME, pulsar_bytes(&op, 1));
+	message.properties = (PulsarProperties){pulsar_bytes_of(&properties), PULSAR_ITEM_PROPERTIES};
+
+	if (time && after && !after->tts_isnull[time - 1])
+		message.event_time = pulsar_compose_time(after->tts_values[time - 1],
+												 NameStr(column_of(publisher, time)->attname));
+	message.payload = body_of(publisher, op, before, after);
+
+	pulsar_buffer_add(address->topic ? route(publisher, address->topic) : &publisher->destination,
+					  &message);
+	return message.payload.size;
+}
+
+int
+pulsar_publish_change(PulsarPublisher *publisher, char op, TupleTableSlot *row)
+{
+	Address address = address_of(publisher, row);
+
+	return op == PULSAR_OP_DELETE ? publish(publisher, &address, op, row, NULL)
+								  : publish(publisher, &address, op, NULL, row);
+}
+
+void
+pulsar_publish_update(PulsarPublisher *publisher, TupleTableSlot *old_row, TupleTableSlot *new_row,
+					  bool send_new)
+{
+	Address from = address_of(publisher, old_row);
+	Address to;
+	bool moved;
+
+	if (from.key.data)
+		from.key.data = pnstrdup(from.key.data, from.key.size);
+	to = address_of(publisher, new_row);
+	moved = !pulsar_same_bytes(from.key, to.key) || !pulsar_same_text(from.topic, to.topic);
+
+	if (moved)
+		(void) publish(publisher, &from, PULSAR_OP_DELETE, old_row, NULL);
+	if (send_new)
+		(void) publish(publisher, &to, moved ? PULSAR_OP_CREATE : PULSAR_OP_UPDATE,
+					   moved ? NULL : old_row, new_row);
+}

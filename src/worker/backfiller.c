@@ -1,0 +1,164 @@
+/*
+ * backfiller.c
+ *	  The process that runs a database's backfills, and the worker's watch over it.
+ *
+ * One process serves them all in turn, a chunk at a time.  It becomes each table's owner as
+ * autovacuum does, rather than by connecting, since an owner often cannot log in.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "store/process.h"
+#include "store/table.h"
+#include "store/work.h"
+#include "worker/backfiller.h"
+
+#define STEP "SELECT pulsar._backfill_step()"
+
+/* Whatever the database or its roles are set to. */
+static const char *const overrides[][2] = {
+	{"default_transaction_isolation", "read committed"},
+	{"default_transaction_read_only", "off"},
+	{"synchronous_commit", "off"}, /* or writers would wait for the disk along with us */
+	{"lock_timeout", "200ms"},
+	{"search_path", "pg_catalog, pg_temp"},
+	{"jit", "off"},
+};
+
+static BackgroundWorkerHandle *process;
+static uint64 seen_revisions;
+static bool wanted;
+
+/* It would keep DROP DATABASE waiting.  The next worker starts another. */
+static void
+stop(int code, Datum arg)
+{
+	if (process)
+		TerminateBackgroundWorker(process);
+}
+
+static bool
+start(void)
+{
+	static bool will_stop;
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	BackgroundWorker backfill;
+
+	if (!will_stop)
+		before_shmem_exit(stop, 0);
+	will_stop = true;
+
+	pulsar_process_describe(&backfill, "backfill");
+	backfill.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
+	if (!RegisterDynamicBackgroundWorker(&backfill, &process))
+		process = NULL;
+	MemoryContextSwitchTo(caller);
+	return process != NULL;
+}
+
+static void
+start_if_wanted(void *arg)
+{
+	PulsarScan scan;
+
+	pulsar_scan_open(&scan, "_backfills", "_backfills_pkey", AccessShareLock);
+	wanted = pulsar_scan_next(&scan);
+	pulsar_scan_close(&scan);
+	if (wanted && !start())
+	{
+		pulsar_work_query(
+			"UPDATE pulsar._backfills SET sqlstate = '53400', error_at = now(), "
+			"stalled_since = coalesce(stalled_since, now()), error = "
+			"'its process cannot start, since all of max_worker_processes are in use'",
+			0, NULL);
+		SPI_finish();
+	}
+}
+
+void
+pulsar_backfiller_run(PulsarPass *pass, bool tick)
+{
+	uint64 revisions = pg_atomic_read_u64(&pulsar_database->revisions);
+	PulsarError error;
+	pid_t pid;
+
+	if (process && GetBackgroundWorkerPid(process, &pid) == BGWH_STOPPED)
+	{
+		pfree(process);
+		process = NULL;
+	}
+	if (process == NULL && (tick || revisions != seen_revisions))
+	{
+		seen_revisions = revisions;
+		if (!pulsar_attempt(start_if_wanted, NULL, &error))
+			wanted = true; /* as far as we know */
+	}
+	pass->busy |= wanted;
+}
+
+/* Returns how many milliseconds to wait before the next, or -1 if nothing is left. */
+static int
+step(void)
+{
+	int pause = -1;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	pgstat_report_activity(STATE_RUNNING, STEP);
+	if (OidIsValid(pulsar_relation_id(PULSAR_INSTALLATION_TABLE)))
+	{
+		bool finished;
+		Datum value;
+
+		SPI_connect();
+		if (SPI_execute(STEP, false, 0) != SPI_OK_SELECT)
+			elog(ERROR, "could not run \"%s\"", STEP);
+		value = SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &finished);
+		pause = finished ? -1 : DatumGetInt32(value);
+		SPI_finish();
+	}
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	pgstat_report_activity(STATE_IDLE, NULL);
+	pgstat_report_stat(false);
+	return pause;
+}
+
+void
+pulsar_backfill_main(Datum arg)
+{
+	int pause;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid, 0);
+	for (size_t i = 0; i < lengthof(overrides); i++)
+		SetConfigOption(overrides[i][0], overrides[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+
+	while ((pause = step()) >= 0)
+	{
+		if (pause > 0)
+			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, pause,
+							 WaitEventExtensionNew("PulsarBackfill"));
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+		}
+	}
+}
