@@ -12,6 +12,7 @@
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
 
+#include "api/backfill.h"
 #include "api/flush.h"
 #include "log/wait.h"
 #include "store/pattern.h"
@@ -250,14 +251,21 @@ pulsar_flush(PG_FUNCTION_ARGS)
 	PulsarServer *server = pulsar_resolve_server(pulsar_optional_text(fcinfo, 2));
 	PulsarPlace place = {server->name,
 						 topic ? pulsar_check_topic(topic, server->namespace, true).full : NULL};
-	Flush flush = begin(place);
+	PulsarError unfinished;
+	bool backfilled;
+	Flush flush;
 
-	flush.role = GetUserId();
 	pulsar_require_access(pulsar_right(PULSAR_ANY_PRIVILEGE),
 						  (PulsarSubscriptionName){place, NULL});
-	if (await(&flush, deadline, NULL) || !pulsar_outbox_holds(place, flush.end))
+	backfilled = pulsar_await_backfills(place, deadline, &unfinished);
+	flush = begin(place);
+	flush.role = GetUserId();
+	if (backfilled && (await(&flush, deadline, NULL) || !pulsar_outbox_holds(place, flush.end)))
 		PG_RETURN_VOID();
 
+	/* A backfill waits for shipping, so a stall of that is the better reason. */
+	if (!backfilled && (done(&flush) || !pulsar_failed(&flush.reason)))
+		flush.reason = unfinished;
 	if (!pulsar_failed(&flush.reason))
 		pulsar_fail(&flush.reason, ERRCODE_CONNECTION_FAILURE,
 					"the timeout passed before every message was stored");

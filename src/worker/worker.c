@@ -25,6 +25,7 @@
 #include "store/process.h"
 #include "store/table.h"
 #include "store/work.h"
+#include "worker/backfiller.h"
 #include "worker/dispatcher.h"
 #include "worker/feeder.h"
 #include "worker/link.h"
@@ -345,6 +346,7 @@ run_pass(void)
 		pulsar_feeders_run(&pass);
 		pulsar_dispatcher_run(&pass, tick);
 		pulsar_surveys_run(&pass);
+		pulsar_backfiller_run(&pass, tick);
 	}
 	if (pass.busy)
 		chores.busy_at = pass.now;
