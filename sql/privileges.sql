@@ -14,7 +14,8 @@ SELECT pulsar.publish('priv-a', '{"n": 1}', 'k'), pulsar.publish('priv-secret', 
 
 -- Nothing internal is open to all, and nothing that runs as its owner lacks a fixed search_path: no rows.
 SELECT oid::regprocedure FROM pg_proc
-  WHERE pronamespace = 'pulsar'::regnamespace AND proname ~ '^_' AND has_function_privilege('public', oid, 'EXECUTE');
+  WHERE pronamespace = 'pulsar'::regnamespace AND proname ~ '^_' AND has_function_privilege('public', oid, 'EXECUTE')
+    AND proname NOT IN ('_stream_row', '_refuse_truncate');  -- triggers that owners make
 SELECT oid::regclass FROM pg_class
   WHERE relnamespace = 'pulsar'::regnamespace
     AND has_table_privilege('public', oid, CASE WHEN relname ~ '^_' THEN 'SELECT, ' ELSE '' END || 'INSERT, UPDATE, DELETE');

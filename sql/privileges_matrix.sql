@@ -16,6 +16,10 @@ SELECT pulsar.publish('matrix/a/held', 1) \gset
 CREATE FOREIGN TABLE matrix_backlog (_value jsonb) SERVER pulsar OPTIONS (topic 'matrix/a/t', subscription 's');
 CREATE TEMP TABLE matrix_rows (n int PRIMARY KEY);
 CREATE TRIGGER publish AFTER INSERT ON matrix_rows FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row('matrix/a/t');
+CREATE TABLE matrix_source (n int PRIMARY KEY);
+SELECT pulsar.publish_table('matrix_source', 'matrix/a/t') \gset
+CREATE TABLE matrix_own (n int PRIMARY KEY);
+ALTER TABLE matrix_own OWNER TO regress_matrix;
 ALTER FOREIGN TABLE matrix_backlog OWNER TO regress_matrix;
 ALTER TABLE matrix_rows OWNER TO regress_matrix;
 CREATE TABLE matrix_sink (_value jsonb);
@@ -31,6 +35,10 @@ CREATE TEMP TABLE cases (n serial, name text, enough text[], statement text, wan
 INSERT INTO cases (name, enough, statement) VALUES
   ('publish', '{publish}', $$SELECT pulsar.publish('matrix/a/t', 0)$$),
   ('publish_row', '{publish}', $$INSERT INTO matrix_rows VALUES (0)$$),
+  ('publish_table', '{publish}', $$SELECT pulsar.publish_table('matrix_own', 'matrix/a/t')$$),
+  ('unpublish_table', '{publish}',
+   $$SELECT pulsar.publish_table('matrix_own', 'matrix/a/t'), pulsar.unpublish_table('matrix_own', 'matrix/a/t')$$),
+  ('published_tables', '{publish,read,consume,manage}', $$TABLE pulsar.published_tables$$),
   ('flush', '{publish,read,consume,manage}', $$SELECT pulsar.flush(topic => 'matrix/a/t')$$),
   ('read', '{read}', $$SELECT pulsar.read('matrix/a/t')$$),
   ('read', '{read,consume}', $$SELECT pulsar.read('matrix/a/t', 's')$$),
@@ -135,5 +143,6 @@ RESET ROLE;
 
 SELECT pulsar.discard_outbox('matrix/a/held'), pulsar.resume('matrix/a/held');
 SELECT pulsar.drop_pipe('matrix_piped') \gset
+DROP TABLE matrix_source;
 DROP OWNED BY regress_matrix;
 DROP ROLE regress_matrix;
