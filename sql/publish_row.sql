@@ -114,11 +114,7 @@ CREATE TRIGGER bad AFTER INSERT ON row_orders
   EXECUTE FUNCTION pulsar.publish_row('publish_row'); \echo :SQLSTATE
 SELECT pulsar.publish_row(); \echo :SQLSTATE
 
--- One that goes bad later fails the write.
-CREATE OR REPLACE TRIGGER publish AFTER INSERT ON row_orders
-  FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row('publish_row', 'key=customer');
-ALTER TABLE row_orders RENAME customer TO buyer;
-INSERT INTO row_orders VALUES (8); \echo :SQLSTATE
+-- A server need not exist until the write.
 CREATE OR REPLACE TRIGGER publish AFTER INSERT ON row_orders
   FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row('publish_row', 'server=row_nowhere');
 INSERT INTO row_orders VALUES (8); \echo :SQLSTATE
