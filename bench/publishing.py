@@ -8,10 +8,12 @@ from pathlib import Path
 
 import workload
 from case import OURS, Case, Group
+from kit.memory import MemoryWatch
 from kit.polling import poll
 from trial import HANG, Trial, expect, finish, timed
 
 CLIENTS = 8
+BACKFILL_MEMORY = 64 << 20  # whatever the number of rows
 
 OUTBOX = """
     CREATE TABLE outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -102,6 +104,19 @@ def produce_by_publish(trial: Trial) -> float:
     return seconds
 
 
+def backfill(trial: Trial) -> float:
+    trial.use_broker()
+    publish = (
+        f"SELECT pulsar.publish_table('source', '{trial.topic}', key => '{{id}}', backfill => true)"
+    )
+    with MemoryWatch(trial.rig.cluster) as memory:
+        seconds = timed(lambda: trial.db.sql(publish), partial(flush, trial))
+    trial.expect_stored(trial.n)
+    if memory.peak > BACKFILL_MEMORY:
+        raise RuntimeError(f"a process of the server grew to {memory.peak >> 20} MB")
+    return seconds
+
+
 by_row_relay = partial(by_relay, ROW_TRIGGER)
 by_statement_relay = partial(by_relay, STATEMENT_TRIGGER)
 
@@ -139,6 +154,7 @@ GROUPS = [
             Case(OURS, partial(small, by_publish_row)),
         ],
     ),
+    Group("backfill", "a table of n rows, until they are stored", [Case(OURS, backfill)]),
     Group(
         "produce",
         "n ready-made messages, until they are stored",
