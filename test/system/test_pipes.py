@@ -385,7 +385,9 @@ def test_a_batch_of_large_messages_is_bounded(db, topic):
     db.sql("CREATE TABLE target (size int)")
     db.sql("""CREATE FUNCTION measure(source[]) RETURNS void LANGUAGE sql
               AS 'INSERT INTO target SELECT length(_payload) FROM unnest($1)'""")
-    db.sql("SELECT count(pulsar.publish(%s, repeat('x', 1 << 20))) FROM generate_series(1, 300)", topic)
+    db.sql(
+        "SELECT count(pulsar.publish(%s, repeat('x', 1 << 20))) FROM generate_series(1, 300)", topic
+    )
     db.flush()
     db.close()
     with MemoryWatch(db.cluster) as memory:
@@ -396,8 +398,12 @@ def test_a_batch_of_large_messages_is_bounded(db, topic):
 
 def test_the_job_queue_example(engine_db):
     db = engine_db
-    db.cluster.client("psql", "-Xq", "-vON_ERROR_STOP=1", "-f", ROOT / "examples/job_queue.sql", db.dsn)
-    assert poll(lambda: db.column("SELECT error FROM pulsar.dead_letters")) == ["there is no user 2"]
+    db.cluster.client(
+        "psql", "-Xq", "-vON_ERROR_STOP=1", "-f", ROOT / "examples/job_queue.sql", db.dsn
+    )
+    assert poll(lambda: db.column("SELECT error FROM pulsar.dead_letters")) == [
+        "there is no user 2"
+    ]
     db.sql("INSERT INTO users VALUES (2, 'grace@example.com')")
     db.sql("SELECT pulsar.replay_dead_letter(id) FROM pulsar.dead_letters")
     poll(lambda: count(db, "mail") == 3)
