@@ -489,9 +489,15 @@ follow_writers(PulsarShipper *shipper)
 			drop_shipments(shipper);
 	}
 
-	if (health.error == NULL && health.refusal != NULL)
+	if (health.error != NULL || health.refusal == NULL)
+		return health.error == NULL;
+
+	/* A claim that was left in the table would overtake what is taken back. */
+	if (!shipper->recovering)
 		take_back(shipper, *health.refusal);
-	return health.error == NULL && health.refusal == NULL;
+	else if (load_claim(shipper))
+		pulsar_again_in(pass, 0);
+	return false;
 }
 
 /* The part that touches the tables. */
@@ -517,19 +523,11 @@ stage(void *arg)
 }
 
 static void
-await_standby(PulsarShipper *shipper)
-{
-	PulsarError error;
-
-	if (pulsar_await_standby(pass, &shipper->standby_since, &error))
-		report_error(shipper, &error);
-}
-
-static void
 send_durable(void *arg)
 {
 	PulsarShipper *shipper = arg;
 	bool sent = false;
+	PulsarError error;
 	ListCell *cell;
 
 	foreach(cell, shipper->shipments)
@@ -540,7 +538,8 @@ send_durable(void *arg)
 			continue;
 		if (!pulsar_durable(shipment->commit_lsn))
 		{
-			await_standby(shipper);
+			if (pulsar_await_standby(pass, &shipper->standby_since, &error))
+				report_error(shipper, &error);
 			break;
 		}
 		shipper->standby_since = 0;

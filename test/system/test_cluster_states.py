@@ -64,6 +64,34 @@ def test_topics_own_size_limit(broker, broker_db, outside, topic):
     assert [int(m.partition_key()) for m in outside.read(topic)] == list(range(1, 601))
 
 
+def test_refused_message_is_not_overtaken_after_an_outage(
+    broker, proxy, proxied_db, outside, topic
+):
+    """A stalled shipper has loaded only the first of its claims when that is refused."""
+    db = proxied_db
+    db.create_topic(topic)
+    set_topic_policy(broker, topic, "maxMessageSize", 2000)
+    noise = "(SELECT string_agg(md5(i::text), '') FROM generate_series(1, %s) i)"
+    publish = f"SELECT pulsar.publish(%s, {noise}, key => %s)"
+    db.sql(publish, topic, 1, 0)
+    db.flush()
+
+    proxy.hold("requests")
+    for key, size in (1, 200), (2, 1):
+        db.sql(publish, topic, size, key)
+        poll(lambda key=key: db.value("SELECT count(*) FROM pulsar._claims") == key)
+    proxy.close()
+    db.kill_worker()
+    poll(lambda: publish_status(db, "last_error ~ 'refused' AND state = 'retrying'") == (True,))
+    proxy.release()
+    proxy.open()
+
+    poll(lambda: publish_status(db, "state") == ("blocked",))
+    set_topic_policy(broker, topic, "maxMessageSize", 100000)
+    db.flush()
+    assert [m.partition_key() for m in outside.read(topic)] == ["0", "1", "2"]
+
+
 def test_scan_and_consume_cross_ledgers(broker, broker_db, topic):
     db = broker_db
     db.create_topic(topic)
