@@ -15,6 +15,7 @@
 #include "api/backfill.h"
 #include "api/flush.h"
 #include "log/wait.h"
+#include "store/fence.h"
 #include "store/pattern.h"
 #include "store/process.h"
 #include "store/topic.h"
@@ -132,10 +133,24 @@ worker_is_past(Flush *flush)
 	states = states_of(flush->place, flush->selection);
 	foreach(cell, states)
 	{
+		PulsarTopicState *state = lfirst(cell);
+		PulsarPlace place = pulsar_topic_place(state);
+
 		if (OidIsValid(flush->role) &&
 			!pulsar_may_use((PulsarRight){flush->role, PULSAR_ANY_PRIVILEGE},
-							(PulsarSubscriptionName){pulsar_topic_place(lfirst(cell)), NULL}))
+							(PulsarSubscriptionName){place, NULL}))
 			states = foreach_delete_current(states, cell);
+		else if (pulsar_fence_is_mine(PULSAR_FENCE_SHIPPING, place))
+		{
+			/* The worker can neither ship these rows nor see what we have done to them. */
+			states = foreach_delete_current(states, cell);
+			if (!pulsar_outbox_holds(place, flush->end))
+				continue;
+			past = false;
+			flush->topic = state->topic;
+			pulsar_refuse(&flush->reason, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+						  "this transaction is changing the topic or its outbox");
+		}
 	}
 	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
 	foreach(cell, states)

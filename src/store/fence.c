@@ -7,6 +7,7 @@
 #include "common/hashfn.h"
 #include "miscadmin.h"
 
+#include "compat.h"
 #include "store/fence.h"
 
 static LOCKTAG
@@ -27,6 +28,14 @@ pulsar_fence_raise(PulsarFence fence, PulsarPlace place)
 	LOCKTAG tag = tag_of(fence, place);
 
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+bool
+pulsar_fence_is_mine(PulsarFence fence, PulsarPlace place)
+{
+	LOCKTAG tag = tag_of(fence, place);
+
+	return LockHeldByMe(&tag, ExclusiveLock, false);
 }
 
 bool

@@ -19,6 +19,9 @@ typedef enum PulsarFence
 /* Waits for the worker to step out, and keeps it out until the transaction ends. */
 extern void pulsar_fence_raise(PulsarFence fence, PulsarPlace place);
 
+/* Whether this transaction has raised it. */
+extern bool pulsar_fence_is_mine(PulsarFence fence, PulsarPlace place);
+
 /* For the worker; it does not wait.  With "session" the caller must leave, and else it lasts for
  * the transaction. */
 extern bool pulsar_fence_enter(PulsarFence fence, PulsarPlace place, bool session);
