@@ -1885,6 +1885,8 @@ BEGIN
     END;
 
     IF force IS NOT TRUE AND partitions IS NOT NULL THEN
+        -- A message that left the outbox between the two counts would be in neither.
+        PERFORM pulsar._fence_shipping(target.server, target.topic);
         SELECT string_agg(format('Subscription "%s" has %s unconsumed.', subscription, backlog), E'\n') INTO held
         FROM pulsar.subscriptions(target.topic, target.server) WHERE backlog > 0;
     END IF;
