@@ -1543,10 +1543,10 @@ BEGIN
 
     PERFORM pulsar._require_scope(target, pulsar._namespace_of(scope));
     IF latest THEN
-        PERFORM pulsar.flush(server => target.server);
+        PERFORM pulsar._catch_up(target.server, scope);  -- which may create topics
     END IF;
     IF target.embedded THEN
-        LOCK TABLE pulsar._topics IN SHARE MODE;  -- a new topic is seen here, or sees the pattern
+        LOCK TABLE pulsar._topics IN SHARE ROW EXCLUSIVE MODE;  -- a new topic is seen here, or sees the pattern
     END IF;
     PERFORM pulsar._subscribe(target.alias, topic, subscription, latest AND NOT recorded)
     FROM unnest(pulsar._scopes(target.server, scope, subscription, expand => true)) topic;
@@ -1825,6 +1825,8 @@ END;
 CREATE FUNCTION pulsar._unsubscribe(target pulsar._target, topic text, name text, force boolean) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    -- The topic is locked first, as in drop_topic().
+    PERFORM FROM pulsar._topics t WHERE target.embedded AND t.topic = _unsubscribe.topic FOR KEY SHARE;
     PERFORM pulsar._retire(target.server, topic, name);
     PERFORM pulsar._forget(target.server, topic, name);
     IF NOT target.embedded THEN
@@ -1833,7 +1835,6 @@ BEGIN
                                       pulsar._path_of(topic) || '/subscription/' || pulsar._url_encode(pulsar._url_encode(name)), force);
     END IF;
     PERFORM pulsar._fence_trimming(topic);
-    PERFORM FROM pulsar._topics t WHERE t.topic = _unsubscribe.topic FOR KEY SHARE;
     DELETE FROM pulsar._marks m USING pulsar._ledgers l
     WHERE l.ledger = m.ledger AND l.topic = _unsubscribe.topic AND m.subscription = name;
     RETURN FOUND;

@@ -56,3 +56,41 @@ def test_message_published_during_a_drop_refuses_it(db, topic):
         with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="has messages"):
             drop.result()
     assert db.column("SELECT value FROM pulsar.receive(%s, 's')", topic) == [1]
+
+
+def test_dropping_a_subscription_waits_for_a_change_of_its_topic(db, topic):
+    db.create_topic(topic, partitions=1)
+    watcher = db.session()
+    db.sql("BEGIN; SELECT pulsar.set_partitions(%s, 2)", topic)
+    with ThreadPoolExecutor() as pool:
+        query = "SELECT pulsar.drop_subscription(%s, 's', if_exists => true)"
+        drop = pool.submit(db.session().value, query, topic)
+        await_blocked(watcher)
+        db.sql("SELECT pulsar.drop_topic(%s); COMMIT", topic)
+        drop.result()
+    assert db.sql("TABLE pulsar._marks") == []
+
+
+def test_patterns_are_subscribed_to_in_turn(db):
+    other, watcher = db.session(), db.session()
+    db.sql("SELECT pulsar.create_namespace('public/b')")
+    db.sql("BEGIN; SELECT pulsar.create_subscription('~a.*', 'first')")
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(
+            other.sql,
+            "SELECT pulsar.create_subscription('~public/b/.*', 's'), pulsar.create_topic('a2')",
+        )
+        await_blocked(watcher)
+        db.sql("SELECT pulsar.create_topic('a1'); COMMIT")
+        second.result()
+    for name in "a1", "a2":
+        listed = db.column("SELECT subscription FROM pulsar.subscriptions(%s)", name)
+        assert listed == ["first"]
+
+
+def test_pattern_from_latest_ignores_other_topics_stalls(db):
+    db.sql("SELECT pulsar.pause('other')")
+    db.sql("SELECT pulsar.publish('other', 1), pulsar.publish('a', 2)")
+    db.sql("SELECT pulsar.create_subscription('~a.*', 's', start_at => 'latest')")
+    db.sql("SELECT pulsar.publish('a', 3)")
+    assert db.column("SELECT value FROM pulsar.receive('~a.*', 's', 10)") == [3]
