@@ -1279,8 +1279,9 @@ BEGIN
         PERFORM pulsar.create_subscription(parsed->>'dead_letter_topic', subscription,
                                            if_not_exists => true, server => target.server);
     ELSIF subscription <> '' AND parsed->'dead_letter_topic' = 'true' AND scope NOT LIKE '~%' THEN
-        PERFORM pulsar.create_subscription(format('%s-%s-DLQ', scope, subscription), subscription,
-                                           if_not_exists => true, server => target.server);
+        -- A subscription's name may hold commas, and must not make this a list.
+        PERFORM pulsar.create_subscription((pulsar._resolve(target.server, format('%s-%s-DLQ', scope, subscription))).topic,
+                                           subscription, if_not_exists => true, server => target.server);
     END IF;
 END $$;
 

@@ -1,5 +1,8 @@
 """Grants across a dump, and what a server's owner can do."""
 
+import psycopg
+import pytest
+
 from kit.database import Database
 
 
@@ -48,3 +51,23 @@ def test_owner_runs_everything_on_its_server(broker, db, topic):
     assert db.value("SELECT pulsar.drop_topic(%s, server => 'mine')", topic)
     assert not db.value("SELECT pulsar.has_access('read', %s)", topic)
     db.sql("RESET ROLE")
+
+
+@pytest.fixture
+def tenant_db(db):
+    """`db`, as a role that may do anything with the topics that begin with "own-"."""
+    db.sql(f"CREATE ROLE {db.name}; SELECT pulsar.create_topic('owner')")
+    db.sql(
+        "SELECT pulsar.grant_access(p, 'own-*', %s) FROM unnest('{manage,read,publish}'::text[]) p",
+        db.name,
+    )
+    db.sql(f"SET ROLE {db.name}")
+    return db
+
+
+def test_subscriptions_name_cannot_make_a_list_of_dead_letter_topics(tenant_db):
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="comma"):
+        tenant_db.sql(
+            "SELECT pulsar.create_subscription('own-1', 'a,owner,b', policies => %s)",
+            '{"dead_letter_topic": true}',
+        )
