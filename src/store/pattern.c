@@ -82,7 +82,9 @@ pulsar_scope_has(const char *scope, const char *topic, const char *subscription)
 								  NULL);
 }
 
-/* A character that a quantifier follows may be absent, and an alternative may begin with anything.
+/*
+ * A character that a quantifier follows may be absent, even with a comment between them; and an
+ * alternative may begin with anything.
  */
 char *
 pulsar_pattern_prefix(const char *pattern)
@@ -94,7 +96,8 @@ pulsar_pattern_prefix(const char *pattern)
 		expression = strchr(expression, '/') + 1;
 	if (strchr(expression, '|') == NULL)
 		length = (int) strcspn(expression, "\\^$.?*+()[]{}");
-	if (length > 0 && expression[length] != '\0' && strchr("?*{", expression[length]))
+	if (length > 0 && expression[length] != '\0' &&
+		(strchr("?*{", expression[length]) || strncmp(expression + length, "(?#", 3) == 0))
 		length = pg_mbcliplen(expression, length, length - 1);
 	return pnstrdup(pattern + 1, expression - (pattern + 1) + length);
 }

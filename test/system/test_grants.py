@@ -71,3 +71,9 @@ def test_subscriptions_name_cannot_make_a_list_of_dead_letter_topics(tenant_db):
             "SELECT pulsar.create_subscription('own-1', 'a,owner,b', policies => %s)",
             '{"dead_letter_topic": true}',
         )
+
+
+def test_comment_in_a_pattern_hides_no_quantifier(tenant_db):
+    assert tenant_db.value("SELECT pulsar.create_subscription('~own-(.*)', 's')")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        tenant_db.sql("SELECT pulsar.create_subscription('~own-(?#)?.*', 's')")
