@@ -480,7 +480,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pulsar_sql_refuse_discreetly';
 CREATE FUNCTION pulsar._check_ddl() RETURNS event_trigger
 LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF tg_tag LIKE '% SERVER' OR tg_tag LIKE '% USER MAPPING' THEN
+    IF tg_tag LIKE '% SERVER' OR tg_tag LIKE '% USER MAPPING' OR tg_tag = 'DROP OWNED' THEN
         IF EXISTS (SELECT FROM pulsar._servers s
                    WHERE s.server = 'pulsar'
                      AND (s.options <> '{}'
@@ -516,7 +516,7 @@ END $$;
 
 CREATE EVENT TRIGGER pulsar_check_ddl ON ddl_command_end
     WHEN TAG IN ('CREATE SERVER', 'ALTER SERVER', 'DROP SERVER', 'CREATE USER MAPPING', 'CREATE FOREIGN TABLE',
-                 'ALTER FOREIGN TABLE', 'CREATE TRIGGER')
+                 'ALTER FOREIGN TABLE', 'CREATE TRIGGER', 'DROP OWNED')
     EXECUTE FUNCTION pulsar._check_ddl();
 
 --------------------------------------------------------------------------------------------------

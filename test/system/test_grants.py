@@ -77,3 +77,11 @@ def test_comment_in_a_pattern_hides_no_quantifier(tenant_db):
     assert tenant_db.value("SELECT pulsar.create_subscription('~own-(.*)', 's')")
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         tenant_db.sql("SELECT pulsar.create_subscription('~own-(?#)?.*', 's')")
+
+
+def test_grants_go_with_a_server_that_goes_with_its_owner(db):
+    create = "CREATE SERVER far FOREIGN DATA WRAPPER pulsar OPTIONS (url 'pulsar://127.0.0.1:1')"
+    db.sql(f"CREATE ROLE {db.name}; {create}; ALTER SERVER far OWNER TO {db.name}")
+    db.sql("SELECT pulsar.grant_access('read', '*', %s, server => 'far')", db.name)
+    db.sql(f"DROP OWNED BY {db.name}; {create}")
+    assert db.sql("TABLE pulsar.grants") == []
