@@ -746,9 +746,11 @@ BEGIN
     END IF;
     chosen := pulsar._resolve(server);
     PERFORM pulsar._authorize('owner', chosen.server);
-    IF server = coalesce((SELECT d.server FROM pulsar._default_server d), 'embedded') THEN
+    former := coalesce((SELECT d.server FROM pulsar._default_server d), 'embedded');
+    IF server = former THEN
         RETURN;
     END IF;
+    PERFORM pulsar._authorize('owner', former);  -- now too, since publishers queue behind the lock
 
     -- Waits for every transaction that has used the default.
     LOCK TABLE pulsar._default_server;

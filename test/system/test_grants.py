@@ -85,3 +85,12 @@ def test_grants_go_with_a_server_that_goes_with_its_owner(db):
     db.sql("SELECT pulsar.grant_access('read', '*', %s, server => 'far')", db.name)
     db.sql(f"DROP OWNED BY {db.name}; {create}")
     assert db.sql("TABLE pulsar.grants") == []
+
+
+def test_refused_change_of_the_default_holds_up_nobody(db):
+    db.sql("CREATE SERVER far FOREIGN DATA WRAPPER pulsar OPTIONS (url 'pulsar://127.0.0.1:1')")
+    db.sql(f"CREATE ROLE {db.name}; ALTER SERVER far OWNER TO {db.name}")
+    db.session().sql("BEGIN; SELECT pulsar.publish('t', 1)")
+    db.sql(f"SET ROLE {db.name}; SET lock_timeout = '1 s'")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        db.sql("SELECT pulsar.set_default_server('far')")
