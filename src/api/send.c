@@ -123,7 +123,7 @@ commit_and_wait(const PulsarTopicState *state, PulsarOutboxKey row, TimestampTz 
 	if (!stamp.shipped)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("could not send to topic \"%s\"", state->topic),
-				errdetail("The message was discarded from the outbox."));
+				errdetail("The message was discarded from the outbox, or redirected."));
 
 	/* The worker does not wait for the disk, and after a crash could give another id. */
 	if (stamp.transactional)

@@ -94,3 +94,13 @@ def test_pattern_from_latest_ignores_other_topics_stalls(db):
     db.sql("SELECT pulsar.create_subscription('~a.*', 's', start_at => 'latest')")
     db.sql("SELECT pulsar.publish('a', 3)")
     assert db.column("SELECT value FROM pulsar.receive('~a.*', 's', 10)") == [3]
+
+
+def test_send_does_not_call_a_redirected_message_lost(db, topic):
+    db.sql("SELECT pulsar.pause(%s)", topic)
+    with ThreadPoolExecutor() as pool:
+        send = pool.submit(db.session().sql, "CALL pulsar.send(%s, 1)", topic)
+        poll(lambda: db.value("SELECT pulsar.redirect_outbox(%s, 'other')", topic))
+        with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="redirected"):
+            send.result()
+    assert db.column("SELECT value FROM pulsar.read('other')") == [1]
