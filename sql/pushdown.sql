@@ -112,4 +112,11 @@ SELECT scan->'Parallel Aware' FROM pg_temp.scan('SELECT count(*) FROM pushdown_b
 SELECT count(*) FROM pushdown_backlog;
 ROLLBACK;
 
+-- A domain's checks may not be safe in a worker, however deep in a column it lies.
+CREATE DOMAIN pushdown_checked AS int;
+CREATE TYPE pushdown_item AS (n pushdown_checked);
+ALTER FOREIGN TABLE pushdown ADD items pushdown_item[];
+SELECT scan->'Parallel Aware' FROM pg_temp.scan('SELECT count(items) FROM pushdown') scan;
+
 DROP FOREIGN TABLE pushdown, pushdown_backlog;
+DROP TYPE pushdown_item, pushdown_checked;

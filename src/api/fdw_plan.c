@@ -6,6 +6,8 @@
 
 #include "access/sysattr.h"
 #include "access/table.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
@@ -15,6 +17,7 @@
 #include "optimizer/restrictinfo.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/typcache.h"
 
 #include "api/fdw.h"
 #include "api/leg.h"
@@ -138,19 +141,31 @@ add_paths(PlannerInfo *root, RelOptInfo *rel, Oid table)
 		add_partial_path(rel, make_path(root, rel, workers));
 }
 
+static bool
+holds_domain(Oid type)
+{
+	bool found = false;
+	TupleDesc desc;
+
+	check_stack_depth();
+	if (type_is_array(type))
+		type = get_element_type(type);
+	if (get_typtype(type) != TYPTYPE_COMPOSITE)
+		return get_typtype(type) == TYPTYPE_DOMAIN;
+
+	desc = lookup_rowtype_tupdesc(type, -1);
+	for (int i = 0; i < desc->natts && !found; i++)
+		found =
+			!TupleDescAttr(desc, i)->attisdropped && holds_domain(TupleDescAttr(desc, i)->atttypid);
+	ReleaseTupleDesc(desc);
+	return found;
+}
+
 /* A domain's checks could be anything. */
 static bool
 is_parallel_safe(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry)
 {
-	Relation table = table_open(entry->relid, NoLock);
-	TupleDesc desc = RelationGetDescr(table);
-	bool safe = true;
-
-	for (int i = 0; i < desc->natts; i++)
-		safe &= TupleDescAttr(desc, i)->attisdropped ||
-				get_typtype(TupleDescAttr(desc, i)->atttypid) != TYPTYPE_DOMAIN;
-	table_close(table, NoLock);
-	return safe;
+	return !holds_domain(get_rel_type_id(entry->relid));
 }
 
 /*
