@@ -63,7 +63,7 @@ class Cluster:
     def upgrade_from(self, old: "Cluster") -> None:
         """Runs pg_upgrade into this cluster, which is new. Both must be stopped."""
         options = ["-Upostgres", "--no-sync", "-b", old.bindir, "-p", old.port, "-P", self.port]
-        command = self._as_owner("pg_upgrade", *options, "-d", old.directory, "-D", self.directory)
+        command = self.as_owner("pg_upgrade", *options, "-d", old.directory, "-D", self.directory)
         subprocess.run(command, cwd=self.directory, check=True)
 
     def configure(self, **settings: object) -> None:
