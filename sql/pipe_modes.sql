@@ -147,6 +147,24 @@ SELECT pulsar.create_pipe('wide', 'wide', 'wide_rows', mode => 'mirror');
 CALL settle('wide', '%is not the primary key%');
 SELECT count(*) FROM letters WHERE name = 'wide';
 
+-- Debezium's envelope gives the op, and its keys name their fields, with or without a schema.
+CALL make_source('cdc', 'id text, n int, doc jsonb, data bytea');
+ALTER FOREIGN TABLE cdc OPTIONS (envelope 'debezium');
+CREATE TABLE cdc_rows (id text PRIMARY KEY, n int, doc jsonb, data bytea);
+SELECT count(pulsar.publish('pipe_cdc', payload, key)) FROM (VALUES
+    ('{"id":"a"}', '{"op": "r", "source": {}, "after": {"id": "a", "n": 1, "doc": "{\"k\": 1}", "data": "AQI="}}'),
+    ('{"id":"b"}', '{"op": "c", "source": {}, "after": {"id": "b", "n": 1}}'),
+    ('{"schema":{},"payload":{"id":"c"}}', '{"op": "c", "source": {}, "after": {"id": "c", "n": 1}}'),
+    ('{"id":"a"}', format('{"op": "u", "source": {}, "after": {"id": "a", "n": 2, "doc": %s, "data": "%s"}}',
+                          :'same', encode('__debezium_unavailable_value', 'base64'))),
+    ('{"id":"b"}', '{"op": "d", "source": {}, "before": {"id": "b"}, "after": null}'),
+    ('{"id":"b"}', NULL),
+    ('{"schema":{},"payload":{"id":"c"}}', NULL)) messages (key, payload);
+SELECT pulsar.create_pipe('cdc', 'cdc', 'cdc_rows', mode => 'mirror');
+CALL settle('cdc');
+TABLE cdc_rows;
+SELECT count(*) FROM letters WHERE name = 'cdc';
+
 -- Among 1,000 messages, bad JSON, a NUL, bad UTF-8 and a violated constraint: the rest land in order.
 CALL make_source('bad', 'n int, note text');
 CREATE TABLE bad_rows (step serial, n int CONSTRAINT lucky CHECK (n <> 800), note text);

@@ -4,6 +4,7 @@
  *
  * A tombstone says which row to delete only by its key.  If the topic is keyed by something other
  * than the primary key, that would delete the wrong row; so a mirror checks the key of every row.
+ * With an envelope there is no such risk, since its reader takes only named fields from the key.
  */
 #include "postgres.h"
 
@@ -69,7 +70,7 @@ prepare_mirror(PulsarEditReader *reader)
 	{
 		PulsarColumn *column = mapping->matches[i].column;
 
-		if (column->source != PULSAR_FIELD)
+		if (column->source != PULSAR_FIELD || mapping->source->envelope != PULSAR_ENVELOPE_NONE)
 			of_tombstone = lappend(of_tombstone, column);
 		else
 		{
