@@ -17,9 +17,11 @@
 #include "varatt.h"
 #endif
 
-/* 16 has one check of privileges for all objects but relations.  We ask only about functions. */
+/* 16 has one check of privileges for all objects but relations. */
 #if PG_VERSION_NUM < 160000
-#define object_aclcheck(catalog, id, role, mode) pg_proc_aclcheck(id, role, mode)
+#define object_aclcheck(catalog, ...) catalog##_aclcheck(__VA_ARGS__)
+#define ProcedureRelationId_aclcheck pg_proc_aclcheck
+#define ForeignDataWrapperRelationId_aclcheck pg_foreign_data_wrapper_aclcheck
 #endif
 
 /* 16 can leave out the indexes that do not summarize. */
@@ -71,6 +73,7 @@
 /* 18 split the header of EXPLAIN. */
 #if PG_VERSION_NUM >= 180000
 #include "commands/explain_format.h"
+#include "commands/explain_state.h"
 #endif
 
 /* 18 moved the attribute to the front of a declaration. */

@@ -7,14 +7,17 @@
 #include "access/reloptions.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_foreign_data_wrapper.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_user_mapping.h"
+#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 
 #include "api/definition.h"
 #include "api/secret.h"
+#include "compat.h"
 #include "store/server.h"
 
 static void
@@ -54,6 +57,19 @@ check_paths(List *options)
 	}
 }
 
+/* An issuer is a host, so it needs what a server's URL needs. */
+static void
+check_issuer(void)
+{
+	Oid wrapper = get_foreign_data_wrapper_oid("pulsar", false);
+
+	if (object_aclcheck(ForeignDataWrapperRelationId, wrapper, GetUserId(), ACL_USAGE) !=
+		ACLCHECK_OK)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to set option \"oauth2_issuer_url\""),
+				errdetail("That needs USAGE on the foreign data wrapper \"pulsar\"."));
+}
+
 /* Even a server's options may hold a secret by mistake: under a wrong name, or in a URL. */
 static Datum
 check_connection(PG_FUNCTION_ARGS)
@@ -72,6 +88,8 @@ check_connection(PG_FUNCTION_ARGS)
 		pulsar_mapping_parse(options, &server);
 	}
 	check_paths(options);
+	if (server.oauth2_issuer_url)
+		check_issuer();
 	PG_RETURN_VOID();
 }
 

@@ -132,4 +132,9 @@ def test_naming_a_file_needs_a_privilege(db, url):
     db.sql(f"RESET ROLE; GRANT pg_read_server_files TO {role}; SET ROLE {role}")
     for statement in statements:
         db.sql(f"DROP USER MAPPING IF EXISTS FOR PUBLIC SERVER c; {statement}")
+
+    db.sql(f"RESET ROLE; REVOKE USAGE ON FOREIGN DATA WRAPPER pulsar FROM {role}; SET ROLE {role}")
+    db.sql("DROP USER MAPPING FOR PUBLIC SERVER c")
+    with pytest.raises(errors.InsufficientPrivilege, match="oauth2_issuer_url"):
+        db.sql(statements[3])
     db.sql(f"RESET ROLE; DROP OWNED BY {role} CASCADE; DROP ROLE {role}")
