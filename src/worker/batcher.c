@@ -22,14 +22,14 @@
 #define NO_BUCKET PULSAR_BUCKETS
 
 /* A packed message, routed. */
-typedef struct Item
+typedef struct Pending
 {
 	PulsarBytes packed;
 	int index; /* of the partition */
 	int16 bucket;
 	bool delayed;
 	bool oversized; /* one entry might not hold it */
-} Item;
+} Pending;
 
 typedef struct Batcher
 {
@@ -37,7 +37,7 @@ typedef struct Batcher
 	MemoryContext context;
 	TimestampTz enqueued_at;
 	int64 now;
-	Item *items;
+	Pending *items;
 	PulsarCargo cargo;
 
 	/* The partition and bucket being packed. */
@@ -69,7 +69,7 @@ bucket_of(const PulsarMessage *message)
 	return (int16) (key.data ? pulsar_java_hash(key) % PULSAR_BUCKETS : NO_BUCKET);
 }
 
-static Item *
+static Pending *
 route(const PulsarClaim *claim, PulsarBytes messages, int count)
 {
 	uint32 (*hash)(PulsarBytes) =
@@ -77,13 +77,13 @@ route(const PulsarClaim *claim, PulsarBytes messages, int count)
 	int limit = claim->chunk_bytes > 0 ? claim->chunk_bytes : PULSAR_DEFAULT_MAX_MESSAGE_SIZE;
 	int width = pulsar_partition_count(claim->partitions);
 	int64 turn = claim->first_sequence_id; /* of messages with no key */
-	Item *items = palloc(count * sizeof(Item));
+	Pending *items = palloc(count * sizeof(Pending));
 
-	for (Item *item = items; item < items + count; item++)
+	for (Pending *item = items; item < items + count; item++)
 	{
 		PulsarMessage message;
 
-		*item = (Item){.packed = messages, .bucket = NO_BUCKET};
+		*item = (Pending){.packed = messages, .bucket = NO_BUCKET};
 		check(pulsar_message_take(&messages, &message));
 		item->packed.size -= messages.size;
 		item->delayed = message.deliver_at != 0;
@@ -100,7 +100,7 @@ route(const PulsarClaim *claim, PulsarBytes messages, int count)
 
 /* A counting sort, which is stable, by partition or else by bucket.  It frees "order". */
 static int *
-sort(const Item *items, int *order, int count, bool by_partition, int values)
+sort(const Pending *items, int *order, int count, bool by_partition, int values)
 {
 	int *starts = palloc0((values + 1) * sizeof(int));
 	int *sorted = palloc(count * sizeof(int));
@@ -111,7 +111,7 @@ sort(const Item *items, int *order, int count, bool by_partition, int values)
 		starts[i] += starts[i - 1];
 	for (int i = 0; i < count; i++)
 	{
-		const Item *item = &items[order[i]];
+		const Pending *item = &items[order[i]];
 
 		sorted[starts[by_partition ? item->index : item->bucket]++] = order[i];
 	}
@@ -122,7 +122,7 @@ sort(const Item *items, int *order, int count, bool by_partition, int values)
 
 /* The numbers of the items, in the order of sending. */
 static int *
-arrange(const PulsarClaim *claim, const Item *items, int count)
+arrange(const PulsarClaim *claim, const Pending *items, int count)
 {
 	int *order = palloc(count * sizeof(int));
 
@@ -137,7 +137,7 @@ arrange(const PulsarClaim *claim, const Item *items, int count)
 
 /* Starts an entry with the item's metadata. */
 static PulsarEntryHead
-begin_head(const Batcher *batcher, const Item *item)
+begin_head(const Batcher *batcher, const Pending *item)
 {
 	PulsarEntryHead head = {.producer_name = batcher->claim->producer_name,
 							.publish_time = batcher->now};
@@ -239,7 +239,7 @@ add_chunks(Batcher *batcher, PulsarEntryHead *head, PulsarBytes payload, int roo
 static void
 add_unbatched(Batcher *batcher, int number)
 {
-	const Item *item = &batcher->items[number];
+	const Pending *item = &batcher->items[number];
 	int chunk_bytes = batcher->claim->chunk_bytes;
 	PulsarEntryHead head = begin_head(batcher, item);
 	PulsarBytes payload = compress_body(batcher, &head, head.first.payload);
@@ -289,7 +289,7 @@ add_batch(Batcher *batcher, const int *numbers, int available)
 
 	for (; count < Min(available, claim->batch_messages) && head.first.deliver_at == 0; count++)
 	{
-		const Item *item = &batcher->items[numbers[count]];
+		const Pending *item = &batcher->items[numbers[count]];
 
 		if (item->index != batcher->index || item->bucket != batcher->bucket || item->delayed ||
 			item->oversized || batch->len + item->packed.size > claim->batch_bytes)
@@ -307,7 +307,7 @@ add_batch(Batcher *batcher, const int *numbers, int available)
 
 /* A delayed message in a bucket is a batch of one, which can carry the bucket out of sight. */
 static bool
-goes_in_batch(const PulsarClaim *claim, const Item *item)
+goes_in_batch(const PulsarClaim *claim, const Pending *item)
 {
 	return claim->batching != PULSAR_BATCH_OFF && !item->oversized &&
 		   (!item->delayed || item->bucket != NO_BUCKET);
@@ -332,7 +332,7 @@ pulsar_batch(const PulsarClaim *claim, PulsarBytes messages, int count, Timestam
 	initStringInfo(&batcher.head);
 	for (int done = 0; done < count;)
 	{
-		const Item *item = &batcher.items[order[done]];
+		const Pending *item = &batcher.items[order[done]];
 
 		if (item->index != batcher.index)
 			batcher.next_sequence_id = claim->first_sequence_id;
