@@ -1,10 +1,13 @@
 """A queue inside the database, with no broker."""
 
 from case import OURS, Case, Group
+from kit.polling import poll
 from publishing import flush
 from trial import Trial, expect, timed
 
 BATCH = 1000
+ROUNDS = 10
+SLACK = 2_000_000  # bytes that emptied tables may keep
 
 
 def drain(trial: Trial, take: str) -> float:
@@ -75,6 +78,25 @@ def embedded_out(trial: Trial) -> float:
     return drain(trial, f"SELECT count(_payload) FROM pulsar.consume(NULL::backlog, {BATCH})")
 
 
+def steady(trial: Trial) -> float:
+    """Fails unless the extension's tables return to about their first size."""
+    db = trial.db
+    create_queue(trial)
+    db.sql("""SELECT pulsar.set_policies('q', '{"retention_size": 0}')""")
+    at_start = db.table_bytes()
+
+    def pass_through() -> None:
+        db.sql("SELECT count(pulsar.publish('q', payload)) FROM messages")
+        left = trial.n
+        while left:
+            left -= db.value("SELECT count(*) FROM pulsar.consume(NULL::backlog, 100000, '1 min')")
+
+    seconds = timed(*[pass_through] * ROUNDS)
+    poll(lambda: db.table_bytes() < at_start + SLACK)
+    print(f"queue-steady: the tables went from {at_start:,} to {db.table_bytes():,} bytes")
+    return seconds
+
+
 GROUPS = [
     Group(
         "queue-in",
@@ -95,5 +117,10 @@ GROUPS = [
             Case(OURS, embedded_out),
         ],
         speedup=(5, "pgmq"),
+    ),
+    Group(
+        "queue-steady",
+        f"{ROUNDS} times n messages in and out of a topic that retains nothing",
+        [Case(OURS, steady)],
     ),
 ]

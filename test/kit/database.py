@@ -83,6 +83,14 @@ class Database(Session):
         stuck = "SELECT last_error FROM pulsar.status WHERE kind = %s AND state <> 'ok'"
         return " ".join(filter(None, self.column(stuck, kind)))
 
+    def table_bytes(self) -> int:
+        """The size of the extension's own tables, with their indexes."""
+        size = self.value(
+            "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
+            " WHERE relnamespace = 'pulsar'::regnamespace AND relkind = 'r'"
+        )
+        return int(size)
+
     def worker(self) -> int | None:
         """Returns the worker's pid, if it is running. Asking does not start it."""
         pid: int | None = self.cluster.admin.value(

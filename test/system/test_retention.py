@@ -3,9 +3,6 @@
 from kit.database import Database
 from kit.polling import poll
 
-TABLE_BYTES = """SELECT sum(pg_total_relation_size(oid)) FROM pg_class
-                 WHERE relnamespace = 'pulsar'::regnamespace AND relkind = 'r'"""
-
 
 def test_message_stays_until_every_subscription_has_it(db, topic):
     db.create_topic(topic, subscription="fast")
@@ -60,7 +57,7 @@ def test_tables_shrink_again_without_autovacuum(new_cluster, topic):
     db.create_topic(topic)
     db.sql("""SELECT pulsar.set_policies(%s, '{"retention_size": 0}')""", topic)
     db.foreign_table("backlog", "_payload bytea", topic=topic, subscription="s")
-    at_start = db.value(TABLE_BYTES)
+    at_start = db.table_bytes()
 
     for _ in range(5):
         db.sql(
@@ -68,8 +65,8 @@ def test_tables_shrink_again_without_autovacuum(new_cluster, topic):
             topic,
         )
         assert db.value("SELECT count(*) FROM pulsar.consume(NULL::backlog, 200000)") == 200000
-    assert db.value(TABLE_BYTES) > at_start + 5_000_000
-    poll(lambda: db.value(TABLE_BYTES) < at_start + 2_000_000)
+    assert db.table_bytes() > at_start + 5_000_000
+    poll(lambda: db.table_bytes() < at_start + 2_000_000)
 
 
 def test_idle_worker_writes_no_wal_and_leaves(new_cluster, topic):
