@@ -54,8 +54,8 @@ print-%:
 endif
 
 # These install the packages that they need, and use a private server.  See docs/testing.md.
-.PHONY: demo demo-broker test lint bench fuzz
-demo test lint bench fuzz:
+.PHONY: demo demo-broker test lint bench fuzz dist
+demo test lint bench fuzz dist:
 	@scripts/$@ $(ARGS)
 demo-broker:
 	@scripts/demo --broker
