@@ -16,6 +16,7 @@
 
 #include "compat.h"
 #include "store/table.h"
+#include "store/version.h"
 #include "store/work.h"
 
 /* What a dead row costs in its indexes and in scans, expressed as bytes. */
@@ -47,6 +48,7 @@ pulsar_table_open(const char *name, LOCKMODE mode)
 	Oid id;
 
 	pulsar_work_begin();
+	pulsar_check_version();
 	id = required_relation_id(name);
 	if (pulsar_in_worker && !ConditionalLockRelationOid(id, mode))
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
