@@ -106,6 +106,7 @@ insert_waiting(TableDrain *self)
 		self->batch.md =
 			(EphemeralNamedRelationMetadataData){PULSAR_BATCH_NAME, InvalidOid, self->mapping->desc,
 												 ENR_NAMED_TUPLESTORE, list_length(self->rows)};
+		MemoryContextSwitchTo(self->context); /* SPI keeps its list of them in the current one */
 		(void) SPI_register_relation(&self->batch);
 		MemoryContextSwitchTo(self->waiting_context);
 		self->insert = prepare(self, pulsar_insert_statement(self->mapping, self->mode), 0);

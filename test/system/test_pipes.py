@@ -412,3 +412,18 @@ def test_the_job_queue_example(engine_db):
         ("ada@example.com", "Welcome"),
         ("grace@example.com", "Welcome"),
     ]
+
+
+def test_a_batch_takes_several_statements(db, topic):
+    """Each repeated key ends a statement, and each statement has more rows than the last."""
+    make_source(db, topic, columns="n int, note text")
+    db.sql("CREATE TABLE target (n int PRIMARY KEY, note text UNIQUE)")
+    db.sql(
+        "SELECT count(pulsar.publish(%s, jsonb_build_object('n', n, 'note', repeat(n || ' ', m))))"
+        " FROM generate_series(1, 40) m, generate_series(1, m) n",
+        topic,
+    )
+    db.flush()
+    db.sql("SELECT pulsar.create_pipe('p', 'source', 'target', mode => 'upsert')")
+    await_exactly(db, 40)
+    assert db.value("SELECT bool_and(note = repeat(n || ' ', 40)) FROM target")
