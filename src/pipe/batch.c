@@ -32,7 +32,7 @@
 #include "store/gate.h"
 #include "store/pattern.h"
 
-/* A batch is held in memory, so it ends early once its payloads come to this. */
+/* A batch is held in memory, so it ends early once its messages come to this. */
 #define BATCH_BYTES (16 * 1024 * 1024)
 #define FIRST_STEP 16
 
@@ -187,7 +187,9 @@ put_message(const PulsarReceived *received, const PulsarSource *source, void *ar
 	batch->range = pulsar_received_range(received);
 	batch->messages++;
 	if (received->problem == NULL)
-		batch->bytes += received->message.payload.size + received->message.key.size;
+		batch->bytes += received->message.payload.size + received->message.key.size +
+						received->message.ordering_key.size +
+						received->message.properties.fields.size;
 	batch->drain->put(batch->drain, received);
 }
 

@@ -427,3 +427,19 @@ def test_a_batch_takes_several_statements(db, topic):
     db.sql("SELECT pulsar.create_pipe('p', 'source', 'target', mode => 'upsert')")
     await_exactly(db, 40)
     assert db.value("SELECT bool_and(note = repeat(n || ' ', 40)) FROM target")
+
+
+def test_a_batch_of_large_properties_is_bounded(db, topic):
+    make_source(db, topic, columns="_properties jsonb")
+    db.sql("CREATE TABLE target (size int)")
+    db.sql("""CREATE FUNCTION measure(source[]) RETURNS void LANGUAGE sql
+              AS 'INSERT INTO target SELECT cardinality($1)'""")
+    db.sql(
+        "SELECT count(pulsar.publish(%s, ''::text, properties => large))"
+        " FROM generate_series(1, 40), jsonb_build_object('p', repeat('x', 1 << 20)) large",
+        topic,
+    )
+    db.flush()
+    db.sql("SELECT pulsar.create_pipe('p', 'source', handler => 'measure')")
+    poll(lambda: db.value("SELECT sum(size) FROM target") == 40)
+    assert db.value("SELECT max(size) FROM target") <= 17
