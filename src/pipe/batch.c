@@ -274,6 +274,20 @@ is_fault_of_message(int sqlstate)
 		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_PLPGSQL_ERROR;
 }
 
+/*
+ * How many messages an error counts against.  An upsert fails if a trigger gives two of its rows
+ * one key.  Neither is at fault, but they must be parted.
+ */
+static int64
+count_blamed(const Batch *batch, int sqlstate)
+{
+	int64 held = batch->subscription ? pulsar_lease_total(batch->subscription) : 0;
+
+	if (sqlstate == ERRCODE_CARDINALITY_VIOLATION)
+		return held > 1 ? held : 0;
+	return is_fault_of_message(sqlstate) ? held : 0;
+}
+
 static bool
 may_pass(int sqlstate)
 {
@@ -290,7 +304,7 @@ may_pass(int sqlstate)
 static int64
 roll_back(const Batch *batch, MemoryContext caller, PulsarError *error)
 {
-	int64 blamed = 0;
+	int64 blamed;
 	PulsarError cause;
 	ErrorData *data;
 
@@ -306,8 +320,7 @@ roll_back(const Batch *batch, MemoryContext caller, PulsarError *error)
 					 data->detail ? ": " : "", data->detail ? data->detail : "");
 
 	LWLockReleaseAll();
-	if (batch->subscription && is_fault_of_message(data->sqlerrcode))
-		blamed = pulsar_lease_total(batch->subscription);
+	blamed = count_blamed(batch, data->sqlerrcode);
 	pulsar_lease_abort(0, blamed > 0 ? &cause : NULL);
 	AbortOutOfAnyTransaction();
 	MemoryContextSwitchTo(caller);

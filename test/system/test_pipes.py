@@ -443,3 +443,18 @@ def test_a_batch_of_large_properties_is_bounded(db, topic):
     db.sql("SELECT pulsar.create_pipe('p', 'source', handler => 'measure')")
     poll(lambda: db.value("SELECT sum(size) FROM target") == 40)
     assert db.value("SELECT max(size) FROM target") <= 17
+
+
+def test_a_trigger_can_make_a_key_repeat(db, topic):
+    make_source(db, topic)
+    db.sql("""
+        CREATE TABLE target (n int PRIMARY KEY, odd boolean);
+        ALTER FOREIGN TABLE source ADD odd boolean;
+        CREATE FUNCTION halve() RETURNS trigger LANGUAGE plpgsql
+          AS 'BEGIN NEW := (NEW.n / 2, NEW.n % 2 = 1); RETURN NEW; END';
+        CREATE TRIGGER halve BEFORE INSERT ON target FOR EACH ROW EXECUTE FUNCTION halve()""")
+    publish(db, topic, 2, 41)
+    db.flush()
+    db.sql("SELECT pulsar.create_pipe('p', 'source', 'target', mode => 'upsert')")
+    poll(lambda: count(db, "target WHERE odd") == 20)
+    assert count(db, "pulsar.dead_letters") == 0
