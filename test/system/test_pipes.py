@@ -458,3 +458,19 @@ def test_a_trigger_can_make_a_key_repeat(db, topic):
     db.sql("SELECT pulsar.create_pipe('p', 'source', 'target', mode => 'upsert')")
     poll(lambda: count(db, "target WHERE odd") == 20)
     assert count(db, "pulsar.dead_letters") == 0
+
+
+def test_an_encrypted_message_waits_even_if_its_body_is_not_wanted(db, topic):
+    """The embedded engine does not encrypt, so its entry is given an empty recipient."""
+    make_source(db, topic, columns="_message_id text")
+    publish(db, topic, 1, 1)
+    db.flush()
+    data = db.value("SELECT data FROM pulsar._entries")
+    size, recipient = int.from_bytes(data[:4]), b"\x6a\x00"
+    data = (size + len(recipient)).to_bytes(4) + recipient + data[4:]
+    db.sql("UPDATE pulsar._entries SET data = %s, bytes = %s", data, len(data))
+
+    db.sql("CREATE TABLE target (_message_id text)")
+    db.sql("SELECT pulsar.create_pipe('p', 'source', 'target')")
+    await_state(db, "blocked", "is encrypted")
+    assert count(db) == count(db, "pulsar.dead_letters") == 0
