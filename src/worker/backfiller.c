@@ -28,6 +28,7 @@
 
 /* Whatever the database or its roles are set to. */
 static const char *const overrides[][2] = {
+	{"role", "none"},
 	{"default_transaction_isolation", "read committed"},
 	{"default_transaction_read_only", "off"},
 	{"synchronous_commit", "off"}, /* or writers would wait for the disk along with us */

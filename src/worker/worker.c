@@ -41,6 +41,7 @@
 
 /* Whatever the database or its roles are set to. */
 static const char *const overrides[][2] = {
+	{"role", "none"},
 	{"default_transaction_isolation", "read committed"},
 	{"default_transaction_read_only", "off"},
 	{"synchronous_commit", "off"}, /* we flush before the outside world can tell */

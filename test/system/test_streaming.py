@@ -208,3 +208,13 @@ def test_beside_writers_no_gap_and_no_older_version(engine_db, stored, topic):
             copy.pop(key, None)
             newest[key] = newest.get(key, 0) + 1
     assert sorted(copy.values()) == db.sql("SELECT * FROM accounts ORDER BY id")
+
+
+def test_the_database_can_have_a_default_role(db, topic):
+    db.sql(f"ALTER DATABASE {db.name} SET role = pg_monitor")
+    db.create_topic(topic)
+    db.kill_worker()
+    churn.fill(db, 10)
+    db.sql("SELECT pulsar.publish_table('accounts', %s, backfill => true)", topic)
+    db.sql("SELECT pulsar.flush('10 s')")
+    assert [key for _, key, _ in changes(db, topic)] == KEYS[:10]
