@@ -71,6 +71,9 @@ typedef enum PulsarSchemaType
 	PULSAR_SCHEMA_PROTOBUF_NATIVE = 20
 } PulsarSchemaType;
 
+/* As Pulsar spells it; NULL for a type that we do not know. */
+extern const char *pulsar_schema_type_name(int type);
+
 typedef struct PulsarSchemaProperty
 {
 	const char *name;
@@ -85,6 +88,12 @@ extern PulsarSchema *pulsar_schema(int type, const char *definition, int size,
 
 /* False for Protobuf and unknown types, for which all that follows raises 0A000. */
 extern bool pulsar_schema_supported(const PulsarSchema *schema);
+
+extern bool pulsar_schemas_equal(const PulsarSchema *a, const PulsarSchema *b);
+
+/* Why, in UTF-8, Avro's rules do not let "reader" read all that "writer" can write; or NULL. */
+extern const char *pulsar_schema_cannot_read(const PulsarSchema *reader,
+											 const PulsarSchema *writer);
 
 /* A column that a table needs in order to read a schema. */
 typedef struct PulsarSchemaColumn
@@ -132,6 +141,12 @@ extern PulsarRowDecoder *pulsar_row_decoder(const PulsarSchema *schema, const Pu
 extern void pulsar_decode_row(PulsarRowDecoder *decoder, const PulsarBody *body, Datum *values,
 							  bool *nulls);
 
+/*
+ * Whether decoding a type runs only code that holds nothing when it fails, so that its errors can
+ * be caught with no subtransaction.
+ */
+extern bool pulsar_type_is_pure(Oid type);
+
 /* After an error in pulsar_decode_row: the column at fault, or 0 if it was the body as a whole. */
 extern AttrNumber pulsar_decoder_column(const PulsarRowDecoder *decoder);
 
@@ -140,6 +155,9 @@ extern AttrNumber pulsar_decoder_column(const PulsarRowDecoder *decoder);
  * A body that breaks any other schema raises an error of class 22.
  */
 extern bool pulsar_body_to_jsonb(const PulsarSchema *schema, const PulsarBody *body, Datum *result);
+
+/* The same body with its value, and the key of a KeyValue, as JSON.  It may point into "body". */
+extern PulsarBody pulsar_body_as_json(const PulsarSchema *schema, const PulsarBody *body);
 
 /* Any JSON document as jsonb.  Returns false, and raises nothing, if "body" is not one. */
 extern bool pulsar_decode_jsonb(const char *body, int size, Datum *result);

@@ -149,6 +149,37 @@ append_json(StringInfo out, const PulsarSchema *schema, const char *data, int si
 	pulsar_avro_end(&avro);
 }
 
+/* A string, and bytes with no schema, are taken to be JSON already. */
+static void
+convert_to_json(const PulsarSchema *schema, const char **data, int *size)
+{
+	StringInfoData json;
+
+	if (*data == NULL || is_json(schema) || schema->type == PULSAR_SCHEMA_NONE ||
+		schema->type == PULSAR_SCHEMA_STRING)
+		return;
+	initStringInfo(&json);
+	append_json(&json, schema, *data, *size);
+	*data = json.data;
+	*size = json.len;
+}
+
+PulsarBody
+pulsar_body_as_json(const PulsarSchema *schema, const PulsarBody *body)
+{
+	PulsarBody halves;
+	PulsarBody json = *separate(schema, body, &halves);
+
+	pulsar_require_supported(schema);
+	if (schema != NULL && schema->key != NULL)
+	{
+		convert_to_json(schema->key, &json.key, &json.key_size);
+		schema = schema->value;
+	}
+	convert_to_json(schema, &json.data, &json.size);
+	return json;
+}
+
 bool
 pulsar_body_to_jsonb(const PulsarSchema *schema, const PulsarBody *body, Datum *result)
 {

@@ -79,6 +79,26 @@ make_schema(int type, const char *definition, int size, const char *charset)
 	return schema;
 }
 
+const char *
+pulsar_schema_type_name(int type)
+{
+	switch (type)
+	{
+		case PULSAR_SCHEMA_JSON:
+			return "JSON";
+		case PULSAR_SCHEMA_PROTOBUF:
+			return "PROTOBUF";
+		case PULSAR_SCHEMA_AVRO:
+			return "AVRO";
+		case PULSAR_SCHEMA_KEY_VALUE:
+			return "KEY_VALUE";
+		case PULSAR_SCHEMA_PROTOBUF_NATIVE:
+			return "PROTOBUF_NATIVE";
+		default:
+			return pulsar_primitive_name((PulsarSchemaType) type);
+	}
+}
+
 /* Any type that we cannot read comes out as Protobuf, or as a KeyValue without halves. */
 static PulsarSchemaType
 type_named(const char *name)

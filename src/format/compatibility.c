@@ -1,0 +1,166 @@
+/*
+ * compatibility.c
+ *	  Whether a reader with one schema could read all that another can write, by Avro's own rules.
+ *
+ * They are applied as a broker's registry applies them, which overlooks an enum's symbols and a
+ * record's name.  Our tables are more forgiving still.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "format/schema.h"
+
+typedef struct Comparison
+{
+	List *readers; /* with "writers", the pairs of records that are taken to agree */
+	List *writers;
+} Comparison;
+
+static const char *compare(Comparison *comparison, const PulsarAvroNode *reader,
+						   const PulsarAvroNode *writer, const char *where);
+
+static bool
+promotes(PulsarAvroType from, PulsarAvroType to)
+{
+	if (from >= PULSAR_AVRO_INT && from <= PULSAR_AVRO_DOUBLE)
+		return to >= from && to <= PULSAR_AVRO_DOUBLE;
+	if (from == PULSAR_AVRO_BYTES || from == PULSAR_AVRO_STRING)
+		return to == PULSAR_AVRO_BYTES || to == PULSAR_AVRO_STRING;
+	return from == to;
+}
+
+/* A namespace does not count. */
+static const char *
+bare_name(const PulsarAvroNode *node)
+{
+	const char *dot = strrchr(node->name, '.');
+
+	return dot != NULL ? dot + 1 : node->name;
+}
+
+static const PulsarAvroField *
+written_field(const PulsarAvroField *field, const PulsarAvroNode *writer)
+{
+	const PulsarAvroField *found = NULL;
+
+	for (const PulsarAvroField *at = writer->fields; at < writer->fields + writer->count; at++)
+	{
+		if (strcmp(at->name, field->name) == 0)
+			return at;
+		if (pulsar_name_listed(field->aliases, at->name, (int) strlen(at->name)))
+			found = at;
+	}
+	return found;
+}
+
+static const char *
+compare_records(Comparison *comparison, const PulsarAvroNode *reader, const PulsarAvroNode *writer)
+{
+	int known = list_length(comparison->readers);
+	const char *problem = NULL;
+	ListCell *read;
+	ListCell *wrote;
+
+	forboth(read, comparison->readers, wrote, comparison->writers)
+	{
+		if (lfirst(read) == reader && lfirst(wrote) == writer)
+			return NULL;
+	}
+	comparison->readers = lappend(comparison->readers, unconstify(PulsarAvroNode *, reader));
+	comparison->writers = lappend(comparison->writers, unconstify(PulsarAvroNode *, writer));
+
+	for (int i = 0; i < reader->count && problem == NULL; i++)
+	{
+		const PulsarAvroField *field = &reader->fields[i];
+		const PulsarAvroField *written = written_field(field, writer);
+		char *where = psprintf("field \"%s\"", field->name);
+
+		if (written != NULL)
+			problem = compare(comparison, field->node, written->node, where);
+		else if (field->fallback.text == NULL)
+			problem = psprintf("%s is in only one, and has no default", where);
+	}
+
+	/* What was concluded on the strength of this pair falls with it. */
+	if (problem != NULL)
+	{
+		comparison->readers = list_truncate(comparison->readers, known);
+		comparison->writers = list_truncate(comparison->writers, known);
+	}
+	return problem;
+}
+
+static const char *
+mismatch(const PulsarAvroNode *reader, const PulsarAvroNode *writer, const char *where)
+{
+	return psprintf("%s is %s in one and %s in the other", where, pulsar_avro_type_name(writer),
+					pulsar_avro_type_name(pulsar_avro_not_null(reader)));
+}
+
+static const char *
+compare(Comparison *comparison, const PulsarAvroNode *reader, const PulsarAvroNode *writer,
+		const char *where)
+{
+	const char *problem = NULL;
+
+	check_stack_depth();
+	CHECK_FOR_INTERRUPTS();
+	if (writer->type == PULSAR_AVRO_UNION)
+	{
+		for (int i = 0; i < writer->count && problem == NULL; i++)
+			problem = compare(comparison, reader, writer->branches[i], where);
+		return problem;
+	}
+	if (reader->type == PULSAR_AVRO_UNION)
+	{
+		for (int i = 0; i < reader->count; i++)
+		{
+			const char *objection = compare(comparison, reader->branches[i], writer, where);
+
+			if (objection == NULL)
+				return NULL;
+			if (reader->branches[i]->type == writer->type)
+				problem = objection;
+		}
+		return problem != NULL ? problem : mismatch(reader, writer, where);
+	}
+
+	if (!promotes(writer->type, reader->type))
+		return mismatch(reader, writer, where);
+	if (reader->name != NULL && reader->type != PULSAR_AVRO_RECORD &&
+		strcmp(bare_name(reader), bare_name(writer)) != 0)
+		return psprintf("the type of %s is named \"%s\" in one and \"%s\" in the other", where,
+						writer->name, reader->name);
+	switch (reader->type)
+	{
+		case PULSAR_AVRO_FIXED:
+			return reader->count == writer->count ? NULL : psprintf("%s has two sizes", where);
+		case PULSAR_AVRO_ARRAY:
+		case PULSAR_AVRO_MAP:
+			return compare(comparison, reader->items, writer->items, where);
+		case PULSAR_AVRO_RECORD:
+			return compare_records(comparison, reader, writer);
+		default:
+			return NULL;
+	}
+}
+
+bool
+pulsar_schemas_equal(const PulsarSchema *a, const PulsarSchema *b)
+{
+	return a->type == b->type && a->size == b->size &&
+		   memcmp(a->definition, b->definition, a->size) == 0;
+}
+
+const char *
+pulsar_schema_cannot_read(const PulsarSchema *reader, const PulsarSchema *writer)
+{
+	if (reader->type != writer->type)
+		return "they are of different types";
+	if (pulsar_schemas_equal(reader, writer))
+		return NULL;
+	if (reader->node == NULL || writer->node == NULL)
+		return "a schema of their type cannot change";
+	return compare(&(Comparison){NIL, NIL}, reader->node, writer->node, "the message");
+}

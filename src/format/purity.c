@@ -1,0 +1,71 @@
+/*
+ * purity.c
+ *	  Which types can be decoded with no subtransaction around them, even if that fails.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "nodes/execnodes.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+#include "format/types.h"
+
+static bool
+is_impure_function(Oid function, void *context)
+{
+	return function >= FirstGenbkiObjectId || func_volatile(function) != PROVOLATILE_IMMUTABLE;
+}
+
+/* A container's comparisons call its elements' functions, and a coercion may run other checks. */
+static bool
+has_impurity(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	return check_functions_in_node(node, is_impure_function, NULL) || IsA(node, CoerceToDomain) ||
+		   IsA(node, RowExpr) || IsA(node, XmlExpr) ||
+		   expression_tree_walker(node, has_impurity, NULL);
+}
+
+/* The reference lasts until the current context goes, so it is allocated there. */
+static bool
+checks_are_pure(Oid domain)
+{
+	DomainConstraintRef *reference = palloc(sizeof(DomainConstraintRef));
+	ListCell *cell;
+
+	InitDomainConstraintRef(domain, reference, CurrentMemoryContext, false);
+	foreach(cell, reference->constraints)
+		if (has_impurity((Node *) ((DomainConstraintState *) lfirst(cell))->check_expr, NULL))
+			return false;
+	return true;
+}
+
+static bool
+is_pure(const PulsarType *type)
+{
+	if (OidIsValid(type->domain) && !checks_are_pure(type->domain))
+		return false;
+	switch (type->kind)
+	{
+		case PULSAR_KIND_ARRAY:
+			return is_pure(type->element);
+		case PULSAR_KIND_OTHER:
+			return type_is_enum(type->base);
+		case PULSAR_KIND_STRING:
+		case PULSAR_KIND_RECORD: /* whose attributes can change at any time */
+			return false;
+		default:
+			return true;
+	}
+}
+
+bool
+pulsar_type_is_pure(Oid type)
+{
+	return is_pure(pulsar_type(type, -1));
+}
