@@ -78,6 +78,8 @@ INSERT INTO pulsar._policy_kinds VALUES
                              '{producer_request_hold,producer_exception,consumer_backlog_eviction}'),
     ('compaction_threshold', '-1',          'broker',       'size',     '[-1,)',            NULL),
     ('delete_when_inactive', 'false',       'broker',       'boolean',  NULL,               NULL),
+    ('schema_compatibility', '"full"',      'broker',       'choice',   NULL,
+                             '{full,backward,forward,full_transitive,backward_transitive,forward_transitive,always_compatible,always_incompatible}'),
     ('permissions',          '{}',          'broker',       'roles',    NULL,
                              '{produce,consume,functions,sources,sinks,packages}'),
     ('producer_name',        '"pg"',        'producer',     'name',     NULL,               NULL),
@@ -143,6 +145,15 @@ CREATE TABLE pulsar._claims (
     PRIMARY KEY (server, topic, number)
 );
 
+-- An embedded topic's schemas, and the latest that is known of a cluster's; see src/store/schema.h.
+CREATE TABLE pulsar._schemas (
+    server text COLLATE "C",
+    topic text COLLATE "C",
+    version bigint,
+    data bytea NOT NULL,
+    PRIMARY KEY (server, topic, version)
+);
+
 -- The subscriptions that create_subscription() has made or found.  Here a topic may be a pattern.
 CREATE TABLE pulsar._subscriptions (
     server text COLLATE "C",
@@ -180,7 +191,8 @@ CREATE TABLE pulsar._dead_letters (
     error text NOT NULL,
     failed_at timestamptz NOT NULL,
     version int NOT NULL,
-    data bytea NOT NULL
+    data bytea NOT NULL,
+    schema bytea NOT NULL  -- empty for none
 );
 CREATE INDEX _dead_letters_idx
     ON pulsar._dead_letters (server, topic, subscription, replaying, partition, ledger, entry, index);
@@ -245,6 +257,7 @@ SELECT pg_catalog.pg_extension_config_dump('pulsar._pauses', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._policies', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._outbox', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._claims', '');
+SELECT pg_catalog.pg_extension_config_dump('pulsar._schemas', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._subscriptions', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._cursors', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._dead_letter_ids', '');
@@ -258,13 +271,14 @@ SELECT pg_catalog.pg_extension_config_dump('pulsar._tenants', $$WHERE tenant <> 
 SELECT pg_catalog.pg_extension_config_dump('pulsar._namespaces',
                                            $$WHERE namespace <> 'public/default'$$);
 
--- Only C writes these four tables, and it fires no trigger.  So a trigger means a restore.
+-- Only C writes these five tables, and it fires no trigger.  So a trigger means a restore.
 CREATE FUNCTION pulsar._on_restore() RETURNS trigger
     AS 'MODULE_PATHNAME', 'pulsar_on_restore' LANGUAGE C;
 
 CREATE TRIGGER restore BEFORE INSERT ON pulsar._outbox EXECUTE FUNCTION pulsar._on_restore();
 CREATE TRIGGER restore BEFORE INSERT ON pulsar._claims EXECUTE FUNCTION pulsar._on_restore();
 CREATE TRIGGER restore BEFORE INSERT ON pulsar._cursors EXECUTE FUNCTION pulsar._on_restore();
+CREATE TRIGGER restore BEFORE INSERT ON pulsar._schemas EXECUTE FUNCTION pulsar._on_restore();
 CREATE TRIGGER restore BEFORE INSERT ON pulsar._entries EXECUTE FUNCTION pulsar._on_restore();
 
 -- Restored rows must precede new ones, though their WAL positions may be higher.
@@ -297,6 +311,7 @@ CREATE TRIGGER change AFTER INSERT OR UPDATE OR DELETE ON pulsar._grants
 ALTER TABLE pulsar._outbox ENABLE ALWAYS TRIGGER restore, ENABLE ALWAYS TRIGGER age;
 ALTER TABLE pulsar._claims ENABLE ALWAYS TRIGGER restore, ENABLE ALWAYS TRIGGER age;
 ALTER TABLE pulsar._cursors ENABLE ALWAYS TRIGGER restore;
+ALTER TABLE pulsar._schemas ENABLE ALWAYS TRIGGER restore;
 ALTER TABLE pulsar._entries ENABLE ALWAYS TRIGGER restore;
 ALTER TABLE pulsar._default_server ENABLE ALWAYS TRIGGER change;
 ALTER TABLE pulsar._policies ENABLE ALWAYS TRIGGER change;
@@ -404,6 +419,15 @@ CREATE FUNCTION pulsar.seek(topic text, subscription text, publish_time timestam
     AS 'MODULE_PATHNAME', 'pulsar_seek' LANGUAGE C;
 COMMENT ON FUNCTION pulsar.seek IS 'Moves a subscription''s cursor to a time or a message';
 
+CREATE FUNCTION pulsar.schemas(topic text, server text = NULL)
+    RETURNS TABLE (version bigint, type text, definition jsonb, properties jsonb)
+    AS 'MODULE_PATHNAME', 'pulsar_schemas' LANGUAGE C ROWS 5;
+COMMENT ON FUNCTION pulsar.schemas IS 'Lists the versions of a topic''s schema';
+
+CREATE FUNCTION pulsar.create_schema(topic text, type text, definition text = NULL, server text = NULL)
+    RETURNS bigint AS 'MODULE_PATHNAME', 'pulsar_create_schema' LANGUAGE C;
+COMMENT ON FUNCTION pulsar.create_schema IS 'Registers a schema for a topic unless it has it, and gives its version';
+
 --------------------------------------------------------------------------------------------------
 -- The foreign data wrapper
 --------------------------------------------------------------------------------------------------
@@ -451,6 +475,8 @@ RETURN EXISTS (SELECT FROM pulsar._servers s WHERE s.server = _has_admin_url.ser
 
 CREATE FUNCTION pulsar._check_foreign_table(regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_check_foreign_table' LANGUAGE C STRICT;
+CREATE FUNCTION pulsar._prepare_trigger(regclass, oid) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_prepare_trigger' LANGUAGE C STRICT;
 CREATE FUNCTION pulsar._check_trigger(regclass, oid) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_check_trigger' LANGUAGE C STRICT;
 
@@ -507,7 +533,7 @@ BEGIN
         JOIN pg_foreign_table t ON c.classid = 'pg_class'::regclass AND t.ftrelid = c.objid
         JOIN pulsar._servers s ON s.oid = t.ftserver;
 
-        PERFORM pulsar._check_trigger(t.tgrelid, t.oid)
+        PERFORM pulsar._check_trigger(t.tgrelid, t.oid), pulsar._prepare_trigger(t.tgrelid, t.oid)
         FROM pg_event_trigger_ddl_commands() c
         JOIN pg_trigger t ON c.classid = 'pg_trigger'::regclass AND t.oid = c.objid
         WHERE t.tgfoid = 'pulsar.publish_row'::regproc;
@@ -553,6 +579,8 @@ CREATE FUNCTION pulsar._catch_up(server text, topics text) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_catch_up' LANGUAGE C STRICT;
 CREATE FUNCTION pulsar._fence_shipping(server text, topic text, forget boolean = false) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_fence_shipping' LANGUAGE C STRICT;
+CREATE FUNCTION pulsar._forget_schemas(server text, topic text) RETURNS void
+    AS 'MODULE_PATHNAME', 'pulsar_sql_forget_schemas' LANGUAGE C STRICT;
 CREATE FUNCTION pulsar._fence_trimming(topic text) RETURNS void
     AS 'MODULE_PATHNAME', 'pulsar_sql_fence_trimming' LANGUAGE C STRICT;
 CREATE FUNCTION pulsar._retire(server text, topic text, subscription text) RETURNS void
@@ -1115,6 +1143,7 @@ CREATE VIEW pulsar._policy_routes (name, topic_name, type, policies) AS VALUES
     ('backlogQuota',          'backlogQuota',          'object',  '{backlog_quota,backlog_quota_policy}'),
     ('compactionThreshold',   'compactionThreshold',   'number',  '{compaction_threshold}'),
     ('inactiveTopicPolicies', 'inactiveTopicPolicies', 'object',  '{delete_when_inactive}'),
+    ('schemaCompatibilityStrategy', 'schemaCompatibilityStrategy', 'string', '{schema_compatibility}'),
     ('permissions',           'permissions',           'object',  '{permissions}');
 
 CREATE FUNCTION pulsar._policy_path(scope text, route pulsar._policy_routes) RETURNS text LANGUAGE sql IMMUTABLE
@@ -1138,6 +1167,7 @@ BEGIN
         WHEN 'messageTTL' THEN jsonb_build_object('message_ttl', coalesce(nullif(answer::bigint, 0) * 1000, -1))
         WHEN 'compactionThreshold' THEN jsonb_build_object('compaction_threshold', coalesce(nullif(answer::bigint, 0), -1))
         WHEN 'inactiveTopicPolicies' THEN jsonb_build_object('delete_when_inactive', answer->'deleteWhileInactive')
+        WHEN 'schemaCompatibilityStrategy' THEN jsonb_build_object('schema_compatibility', nullif(lower(answer#>>'{}'), 'undefined'))
         WHEN 'permissions' THEN jsonb_build_object('permissions', (
             SELECT jsonb_object_agg(key, ARRAY(SELECT jsonb_array_elements_text(value) ORDER BY 1)) FROM jsonb_each(answer)))
         ELSE jsonb_build_object(route.policies[1], answer) END END);
@@ -1163,7 +1193,9 @@ BEGIN
         RETURN;
     END IF;
 
-    CASE WHEN given = '{}' THEN
+    CASE WHEN route.name = 'schemaCompatibilityStrategy' THEN  -- a namespace's cannot be deleted
+        body := coalesce(upper(value::text), CASE WHEN scope NOT LIKE '%://%' THEN '"UNDEFINED"' END)::jsonb;
+    WHEN given = '{}' THEN
         body := NULL;
     WHEN route.name = 'retention' THEN
         body := jsonb_build_object(
@@ -1184,7 +1216,7 @@ BEGIN
     END CASE;
     PERFORM pulsar._cluster_request(server, 'set the policies of', scope,
                                     CASE WHEN body IS NULL THEN 'DELETE'
-                                         WHEN path LIKE 'namespaces/%/compactionThreshold' THEN 'PUT' ELSE 'POST' END,
+                                         WHEN path ~ '^namespaces/.*/compactionThreshold$|/schemaCompatibilityStrategy$' THEN 'PUT' ELSE 'POST' END,
                                     path, body::text);
 END $$;
 
@@ -1909,7 +1941,7 @@ BEGIN
           UNION SELECT subscription FROM pulsar._subscriptions s WHERE (s.server, s.topic) = (target.server, target.topic)
           ORDER BY 1) ours
     WHERE subscription IS NOT NULL;
-    PERFORM pulsar._forget(target.server, target.topic, NULL);
+    PERFORM pulsar._forget(target.server, target.topic, NULL), pulsar._forget_schemas(target.server, target.topic);
 
     IF partitions IS NULL THEN
         RETURN false;
@@ -2065,7 +2097,7 @@ COMMENT ON VIEW pulsar.outbox IS 'The messages that are committed and not yet se
 --------------------------------------------------------------------------------------------------
 
 CREATE FUNCTION pulsar._dead_message(topic text, partition int, ledger bigint, entry bigint, index int,
-                                     redeliveries int, version int, data bytea) RETURNS pulsar.message
+                                     redeliveries int, version int, data bytea, schema bytea) RETURNS pulsar.message
     AS 'MODULE_PATHNAME', 'pulsar_dead_message' LANGUAGE C STRICT STABLE;
 
 -- Checks the caller's right to it.
@@ -2089,7 +2121,7 @@ DECLARE
     letter pulsar._dead_letters := pulsar._dead_letter(id, 'read');
 BEGIN
     RETURN pulsar._dead_message(letter.topic, letter.partition, letter.ledger, letter.entry, letter.index,
-                                letter.redeliveries, letter.version, letter.data);
+                                letter.redeliveries, letter.version, letter.data, letter.schema);
 END $$;
 COMMENT ON FUNCTION pulsar.dead_letter IS 'The message of a dead letter';
 
@@ -2464,7 +2496,8 @@ BEGIN
          EXECUTE FUNCTION pulsar._stream_row(%L, %L, %L, %L, %L, %L)',
         name, source, topic, 'server=' || server, 'format=' || format, 'envelope=' || envelope,
         pulsar._join_names('columns', columns), pulsar._join_names('key', key)));
-    PERFORM pulsar._check_trigger(source, oid) FROM pg_trigger WHERE tgrelid = source AND tgname = name;
+    PERFORM pulsar._check_trigger(source, oid), pulsar._prepare_trigger(source, oid)
+    FROM pg_trigger WHERE tgrelid = source AND tgname = name;
     PERFORM pulsar._execute_as_caller(format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', source, name));
     PERFORM pulsar._guard_family(source);
 

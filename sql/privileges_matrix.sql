@@ -66,6 +66,8 @@ INSERT INTO cases (name, enough, statement) VALUES
   ('namespaces', '{publish,read,consume,manage}', $$SELECT pulsar.namespaces('matrix')$$),
   ('topics', '{publish,read,consume,manage}', $$SELECT pulsar.topics('matrix/a')$$),
   ('policies', '{publish,read,manage}', $$SELECT pulsar.policies('matrix/a/t')$$),
+  ('schemas', '{publish,read,manage}', $$SELECT count(*) FROM pulsar.schemas('matrix/a/t')$$),
+  ('create_schema', '{manage}', $$SELECT pulsar.create_schema('matrix/a/t', 'string')$$),
   ('stats', '{read,manage}', $$SELECT pulsar.stats('matrix/a/t')$$),
   ('partitions', '{read,manage}', $$SELECT pulsar.partitions('matrix/a/t')$$),
   ('subscriptions', '{read,manage}', $$SELECT pulsar.subscriptions('matrix/a/t')$$),
