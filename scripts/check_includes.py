@@ -10,7 +10,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "format": set(),
     "client": {"wire"},
     "store": {"wire"},
-    "log": {"client", "store", "wire"},
+    "log": {"client", "format", "store", "wire"},
     "queue": {"store", "wire"},
     "worker": {"log", "queue", "store", "wire"},
     "api": {"client", "format", "log", "queue", "store", "wire"},

@@ -2,7 +2,8 @@
  * buffer.c
  *	  The messages that this transaction has published and not yet written to the outbox.
  *
- * They are written at pre-commit, and whenever they pass WRITE_SIZE, as one row for each topic.
+ * They are written at pre-commit, and whenever they pass WRITE_SIZE, as one row for each topic,
+ * or for each run of its messages that have the same schema.
  *
  * Writing inside a subtransaction is the hard case.  It must include the ancestors' messages, or
  * they would follow later ones; but the rows vanish if the subtransaction aborts.  So those
@@ -34,6 +35,7 @@
 typedef struct Header
 {
 	int place;
+	int schema;
 	int size;
 } Header;
 
@@ -41,8 +43,9 @@ typedef struct Place
 {
 	PulsarPlace name;
 	uint32 hash;
-	StringInfo row; /* these two only while writing */
+	StringInfo row; /* these three only while writing */
 	int count;
+	int schema;
 } Place;
 
 /* A transaction level that has published, and how things stood when it began to. */
@@ -62,6 +65,7 @@ typedef struct Pending
 	int written; /* the records before this are in rows */
 	Level *innermost;
 	List *places;
+	List *schemas; /* of PulsarBytes, numbered from 1; 0 stands for none */
 } Pending;
 
 static Pending *buffer;
@@ -113,6 +117,36 @@ place_number(PulsarPlace name)
 	return list_length(buffer->places) - 1;
 }
 
+static int
+schema_number(PulsarBytes schema)
+{
+	MemoryContext caller;
+	PulsarBytes *copy;
+	ListCell *cell;
+
+	if (schema.data == NULL)
+		return 0;
+	foreach(cell, buffer->schemas)
+	{
+		if (pulsar_same_bytes(*(PulsarBytes *) lfirst(cell), schema))
+			return foreach_current_index(cell) + 1;
+	}
+
+	caller = MemoryContextSwitchTo(buffer->context);
+	copy = palloc(sizeof(PulsarBytes));
+	*copy = pulsar_bytes_copy(schema);
+	buffer->schemas = lappend(buffer->schemas, copy);
+	MemoryContextSwitchTo(caller);
+	return list_length(buffer->schemas);
+}
+
+void
+pulsar_buffer_use_schema(PulsarDestination *destination, PulsarBytes schema)
+{
+	destination->schema = schema;
+	destination->schema_number = schema_number(schema);
+}
+
 /* The worker creates topics for the engine, and does not know under which name it was addressed. */
 static void
 check_embedded_topic(const PulsarTarget *target)
@@ -139,6 +173,7 @@ pulsar_buffer_resolve(PulsarDestination *destination)
 	if (buffer == NULL)
 		create_buffer();
 	destination->place = place_number(pulsar_target_place(&target));
+	destination->schema_number = schema_number(destination->schema);
 	destination->max_message_size = target.server->max_message_size;
 	destination->configuration = pulsar_configuration_peek();
 	destination->epoch = epoch;
@@ -172,6 +207,18 @@ drop_written(void)
 }
 
 static void
+write_row(Place *place, TimestampTz now)
+{
+	PulsarBytes schema = PULSAR_NO_BYTES;
+
+	if (place->schema > 0)
+		schema = *(PulsarBytes *) list_nth(buffer->schemas, place->schema - 1);
+	pulsar_outbox_insert(place->name, 0, place->count, pulsar_bytes_of(place->row), schema, now);
+	resetStringInfo(place->row);
+	place->count = 0;
+}
+
+static void
 write_rows(void)
 {
 	TimestampTz now = GetCurrentTimestamp();
@@ -193,6 +240,9 @@ write_rows(void)
 			place->row = makeStringInfo();
 			place->count = 0;
 		}
+		else if (place->schema != header.schema)
+			write_row(place, now);
+		place->schema = header.schema;
 		pulsar_append(place->row, pulsar_bytes(buffer->records.data + at, header.size));
 		place->count++;
 		at += header.size;
@@ -203,7 +253,7 @@ write_rows(void)
 		Place *place = lfirst(cell);
 
 		if (place->row)
-			pulsar_outbox_insert(place->name, 0, place->count, pulsar_bytes_of(place->row), now);
+			write_row(place, now);
 	}
 }
 
@@ -283,7 +333,7 @@ pulsar_buffer_add_row(PulsarDestination *destination, const PulsarMessage *messa
 	admit(destination, message);
 	pulsar_buffer_write();
 	pulsar_xact_wake_worker();
-	return pulsar_outbox_insert_one(pulsar_buffer_place(destination), message,
+	return pulsar_outbox_insert_one(pulsar_buffer_place(destination), message, destination->schema,
 									GetCurrentTimestamp());
 }
 
@@ -307,7 +357,8 @@ pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message)
 	pulsar_reserve(records, sizeof(header));
 	records->len += sizeof(header);
 	pulsar_message_append(records, message);
-	header = (Header){destination->place, records->len - buffer->length - (int) sizeof(header)};
+	header = (Header){destination->place, destination->schema_number,
+					  records->len - buffer->length - (int) sizeof(header)};
 	memcpy(records->data + buffer->length, &header, sizeof(header));
 	buffer->length = records->len;
 

@@ -23,6 +23,8 @@ typedef struct PulsarDestination
 	uint64 configuration;
 	int place;
 	int max_message_size;
+	PulsarBytes schema;
+	int schema_number;
 } PulsarDestination;
 
 /* Resolves now, so that a mistake shows even if nothing is published. */
@@ -30,6 +32,10 @@ extern void pulsar_buffer_resolve(PulsarDestination *destination);
 
 /* What it has resolved to.  The strings last until the transaction ends. */
 extern PulsarPlace pulsar_buffer_place(const PulsarDestination *destination);
+
+/* Says which packed schema its messages are written with.  It is resolved, and "schema" outlives
+ * it. */
+extern void pulsar_buffer_use_schema(PulsarDestination *destination, PulsarBytes schema);
 
 /* Raises an error if the log could never take the message. */
 extern void pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message);

@@ -9,9 +9,10 @@
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "api/buffer.h"
+#include "api/body_writer.h"
 #include "api/change.h"
 #include "api/compose.h"
 #include "format/debezium.h"
@@ -22,15 +23,22 @@
 
 #define OP_NAME pulsar_bytes("op", 2)
 
+/* A topic, and how rows are written for it. */
+typedef struct Route
+{
+	PulsarDestination destination;
+	PulsarRowEncoder *row; /* NULL if a column is the body, or it has yet to be used */
+	MemoryContext context;
+} Route;
+
 struct PulsarPublisher
 {
 	const PulsarPublication *publication;
 	MemoryContext context;
-	PulsarDestination destination;
-	PulsarDestination *routes;	   /* in place of that, if the topic names columns */
+	Route route;
+	Route *routes;				   /* in place of that, if the topic names columns */
 	PulsarKeyEncoder *key;		   /* NULL if there is none */
-	PulsarRowEncoder *row;		   /* the body comes from this, */
-	PulsarPayloadEncoder *payload; /* or from this */
+	PulsarPayloadEncoder *payload; /* NULL unless a column is the body */
 	PulsarValueEncoder **texts;	   /* by column, for those in the topic and in properties */
 	StringInfoData body;
 };
@@ -49,13 +57,28 @@ column_of(const PulsarPublisher *publisher, int attnum)
 	return TupleDescAttr(publisher->publication->desc, attnum - 1);
 }
 
-/* The one place where a publication's format is chosen. */
-static PulsarRowEncoder *
-row_encoder(const PulsarPublication *publication)
+static Route
+new_route(const PulsarPublication *publication, const char *topic, MemoryContext context)
 {
-	return pulsar_row_encoder(publication->desc,
-							  pulsar_column_fields(publication->desc, publication->columns),
-							  list_length(publication->columns));
+	return (Route){{.server = publication->server, .topic = topic, .role = publication->owner},
+				   .context = context};
+}
+
+/* The one place where a publication's format is chosen. */
+static void
+make_encoder(const PulsarPublication *publication, Route *route)
+{
+	MemoryContext caller = MemoryContextSwitchTo(route->context);
+	PulsarField *fields = pulsar_column_fields(publication->desc, publication->columns);
+	int count = list_length(publication->columns);
+
+	pulsar_buffer_resolve(&route->destination);
+	if (publication->envelope != PULSAR_ENVELOPE_NONE)
+		route->row = pulsar_row_encoder(publication->desc, fields, count);
+	else
+		route->row = pulsar_body_writer(&route->destination, publication->format, publication->desc,
+										fields, count);
+	MemoryContextSwitchTo(caller);
 }
 
 PulsarPublisher *
@@ -65,10 +88,9 @@ pulsar_publisher(const PulsarPublication *publication)
 
 	publisher->publication = publication;
 	publisher->context = CurrentMemoryContext;
-	publisher->destination = (PulsarDestination){
-		.server = publication->server, .topic = publication->topic, .role = publication->owner};
+	publisher->route = new_route(publication, publication->topic, CurrentMemoryContext);
 	if (publication->pieces)
-		publisher->routes = palloc0(NROUTES * sizeof(PulsarDestination));
+		publisher->routes = palloc0(NROUTES * sizeof(Route));
 	if (publication->pieces || publication->properties)
 		publisher->texts = palloc0(publication->desc->natts * sizeof(PulsarValueEncoder *));
 	if (publication->key)
@@ -76,8 +98,6 @@ pulsar_publisher(const PulsarPublication *publication)
 	if (publication->payload)
 		publisher->payload =
 			pulsar_payload_encoder(column_of(publisher, publication->payload)->atttypid);
-	else
-		publisher->row = row_encoder(publication);
 	initStringInfo(&publisher->body);
 	return publisher;
 }
@@ -140,20 +160,22 @@ row_topic(PulsarPublisher *publisher, TupleTableSlot *row)
 	return topic.data;
 }
 
-static PulsarDestination *
-route(PulsarPublisher *publisher, const char *topic)
+static Route *
+route_to(PulsarPublisher *publisher, const char *topic)
 {
 	uint32 hash = hash_bytes((const unsigned char *) topic, (int) strlen(topic));
-	PulsarDestination *slot = &publisher->routes[hash % NROUTES];
-	char *copy;
+	Route *slot = &publisher->routes[hash % NROUTES];
 
-	if (pulsar_same_text(slot->topic, topic))
+	if (pulsar_same_text(slot->destination.topic, topic))
 		return slot;
-	copy = MemoryContextStrdup(publisher->context, topic);
-	if (slot->topic)
-		pfree(unconstify(char *, slot->topic));
-	*slot = publisher->destination; /* which is never resolved */
-	slot->topic = copy;
+	slot->destination.topic = NULL;
+	if (slot->context)
+		MemoryContextReset(slot->context);
+	else
+		slot->context =
+			AllocSetContextCreate(publisher->context, "pulsar route", ALLOCSET_SMALL_SIZES);
+	*slot =
+		new_route(publisher->publication, MemoryContextStrdup(slot->context, topic), slot->context);
 	return slot;
 }
 
@@ -220,22 +242,24 @@ image_of(const TupleTableSlot *row)
 }
 
 static inline PulsarBytes
-body_of(PulsarPublisher *publisher, char op, TupleTableSlot *before, TupleTableSlot *after)
+body_of(PulsarPublisher *publisher, PulsarRowEncoder *row, char op, TupleTableSlot *before,
+		TupleTableSlot *after)
 {
 	const PulsarPublication *publication = publisher->publication;
 	int at = publication->payload - 1;
+	bool present = true;
 
 	resetStringInfo(&publisher->body);
 	if (publication->envelope == PULSAR_ENVELOPE_DEBEZIUM)
-		pulsar_debezium_write(publisher->row, op, image_of(before), image_of(after),
+		pulsar_debezium_write(row, op, image_of(before), image_of(after),
 							  pulsar_to_unix_ms(GetCurrentTimestamp()), &publisher->body);
 	else if (after == NULL || (publisher->payload && after->tts_isnull[at]))
 		return PULSAR_NO_BYTES;
 	else if (publisher->payload)
 		return pulsar_compose_payload(publisher->payload, after->tts_values[at]);
 	else
-		pulsar_encode_row(publisher->row, after->tts_values, after->tts_isnull, &publisher->body);
-	return pulsar_bytes_of(&publisher->body);
+		present = pulsar_encode_row(row, after->tts_values, after->tts_isnull, &publisher->body);
+	return present ? pulsar_bytes_of(&publisher->body) : PULSAR_NO_BYTES;
 }
 
 /* Either row may be NULL.  The others have been deformed. */
@@ -248,8 +272,11 @@ publish(PulsarPublisher *publisher, const Address *address, char op, TupleTableS
 	char storage[32]; /* ample for "op", so it is never enlarged */
 	StringInfoData properties = {.data = storage, .maxlen = sizeof(storage)};
 	AttrNumber time = publication->event_time;
+	Route *route = address->topic ? route_to(publisher, address->topic) : &publisher->route;
 	bool has_op = false;
 
+	if (route->row == NULL && publisher->payload == NULL)
+		make_encoder(publication, route);
 	if (publication->properties)
 	{
 		initStringInfo(&properties);
@@ -262,10 +289,9 @@ publish(PulsarPublisher *publisher, const Address *address, char op, TupleTableS
 	if (time && after && !after->tts_isnull[time - 1])
 		message.event_time = pulsar_compose_time(after->tts_values[time - 1],
 												 NameStr(column_of(publisher, time)->attname));
-	message.payload = body_of(publisher, op, before, after);
+	message.payload = body_of(publisher, route->row, op, before, after);
 
-	pulsar_buffer_add(address->topic ? route(publisher, address->topic) : &publisher->destination,
-					  &message);
+	pulsar_buffer_add(&route->destination, &message);
 	return message.payload.size;
 }
 

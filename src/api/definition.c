@@ -11,20 +11,20 @@
 #include "utils/builtins.h"
 #include "utils/rel.h"
 
+#include "api/body_writer.h"
 #include "api/compose.h"
 #include "api/definition.h"
+#include "store/server.h"
 #include "store/units.h"
 
-const char *const pulsar_table_options[] = {"topic",		  "subscription", "format",	  "key",
-											"read_compacted", "clock_skew",	  "envelope", NULL};
+const char *const pulsar_table_options[] = {"topic",	  "subscription", "format",
+											"key",		  "on_error",	  "read_compacted",
+											"clock_skew", "envelope",	  NULL};
 const char *const pulsar_column_options[] = {"field", "metadata", "unit", NULL};
 
 static const char *const format_names[] = {
-	[PULSAR_FORMAT_AUTO] = "auto",
-	[PULSAR_FORMAT_JSON] = "json",
-	[PULSAR_FORMAT_TEXT] = "text",
-	[PULSAR_FORMAT_BYTES] = "bytes",
-	NULL,
+	[PULSAR_FORMAT_AUTO] = "auto", [PULSAR_FORMAT_JSON] = "json",	[PULSAR_FORMAT_AVRO] = "avro",
+	[PULSAR_FORMAT_TEXT] = "text", [PULSAR_FORMAT_BYTES] = "bytes", NULL,
 };
 
 static const struct
@@ -80,8 +80,8 @@ unit_named(const char *name)
 	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "unit", name, names);
 }
 
-PulsarEnvelope
-pulsar_envelope_named(const char *name)
+static PulsarEnvelope
+envelope_named(const char *name)
 {
 	static const char *const names[] = {
 		[PULSAR_ENVELOPE_NONE] = "none", [PULSAR_ENVELOPE_DEBEZIUM] = "debezium", NULL};
@@ -92,6 +92,27 @@ pulsar_envelope_named(const char *name)
 			return (PulsarEnvelope) i;
 	}
 	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "envelope", name, names);
+}
+
+PulsarEnvelope
+pulsar_envelope_named(const char *name, PulsarFormat format)
+{
+	PulsarEnvelope envelope = envelope_named(name);
+
+	if (envelope != PULSAR_ENVELOPE_NONE && format > PULSAR_FORMAT_JSON)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a table of format \"%s\" cannot have an envelope", format_names[format]));
+	return envelope;
+}
+
+static bool
+is_null_on_error(const char *choice)
+{
+	static const char *const names[] = {"stop", "null", NULL};
+
+	if (choice && pg_strcasecmp(choice, "stop") != 0 && pg_strcasecmp(choice, "null") != 0)
+		pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "value of on_error", choice, names);
+	return choice && pg_strcasecmp(choice, "null") == 0;
 }
 
 /* The underscore is optional, which matters only in the option. */
@@ -133,11 +154,9 @@ pulsar_parse_table_options(List *options, PulsarDefinition *definition)
 	definition->topic = option_value(options, "topic");
 	definition->subscription = subscription;
 	definition->format = format ? format_named(format) : PULSAR_FORMAT_AUTO;
-	definition->envelope = pulsar_envelope_named(option_value(options, "envelope"));
-	if (definition->envelope != PULSAR_ENVELOPE_NONE &&
-		(definition->format == PULSAR_FORMAT_TEXT || definition->format == PULSAR_FORMAT_BYTES))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a table of format \"%s\" cannot have an envelope", format));
+	definition->envelope =
+		pulsar_envelope_named(option_value(options, "envelope"), definition->format);
+	definition->null_on_error = is_null_on_error(option_value(options, "on_error"));
 
 	if (definition->topic == NULL)
 		ereport(ERROR, errcode(ERRCODE_FDW_OPTION_NAME_NOT_FOUND),
@@ -255,11 +274,12 @@ pulsar_definition(Relation table)
 }
 
 PulsarDefinition *
-pulsar_message_definition(TupleDesc desc)
+pulsar_message_definition(TupleDesc desc, const char *server)
 {
 	PulsarDefinition *definition = palloc0(sizeof(PulsarDefinition));
 
 	definition->desc = desc;
+	definition->server = server;
 	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);
@@ -287,6 +307,22 @@ pulsar_definition_selection(const PulsarDefinition *definition, int privilege)
 						 (PulsarRight){definition->owner, privilege});
 }
 
+bool
+pulsar_needs_subtransaction(const PulsarDefinition *definition, const List *columns)
+{
+	ListCell *cell;
+
+	foreach(cell, definition->null_on_error ? columns : NIL)
+	{
+		const PulsarColumn *column = lfirst(cell);
+
+		if (column->source == PULSAR_FIELD &&
+			!pulsar_type_is_pure(TupleDescAttr(definition->desc, column->attnum - 1)->atttypid))
+			return true;
+	}
+	return false;
+}
+
 PulsarField *
 pulsar_body_fields(const List *columns, int *count)
 {
@@ -311,8 +347,13 @@ Datum
 pulsar_check_foreign_table(PG_FUNCTION_ARGS)
 {
 	Relation table = table_open(PG_GETARG_OID(0), AccessShareLock);
+	PulsarDefinition *definition = pulsar_definition(table);
 
-	(void) pulsar_definition(table);
+	if (definition->subscription == NULL && definition->envelope == PULSAR_ENVELOPE_NONE)
+		pulsar_learn_schema(definition->server, definition->topic, definition->format);
+
+	/* Consumers may remember an older schema than the new columns were made for. */
+	pulsar_configuration_changed();
 	table_close(table, AccessShareLock);
 	PG_RETURN_VOID();
 }

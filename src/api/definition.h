@@ -14,6 +14,7 @@ typedef enum PulsarFormat
 {
 	PULSAR_FORMAT_AUTO,
 	PULSAR_FORMAT_JSON,
+	PULSAR_FORMAT_AVRO,
 	PULSAR_FORMAT_TEXT,
 	PULSAR_FORMAT_BYTES
 } PulsarFormat;
@@ -76,6 +77,7 @@ typedef struct PulsarDefinition
 	const char *subscription;
 	PulsarFormat format;
 	PulsarEnvelope envelope;
+	bool null_on_error;
 	bool read_compacted;
 	int64 clock_skew; /* ms */
 	List *key;		  /* column numbers */
@@ -86,8 +88,8 @@ typedef struct PulsarDefinition
 extern const char *const pulsar_table_options[];
 extern const char *const pulsar_column_options[];
 
-/* NULL stands for "none". */
-extern PulsarEnvelope pulsar_envelope_named(const char *name);
+/* NULL stands for "none".  The format must be one that can have it. */
+extern PulsarEnvelope pulsar_envelope_named(const char *name, PulsarFormat format);
 
 /* These check a list of DefElem, as far as is possible without the table. */
 extern void pulsar_parse_table_options(List *options, PulsarDefinition *definition);
@@ -96,12 +98,15 @@ extern void pulsar_parse_column_options(List *options, PulsarColumn *column);
 /* Raises an error for a table that makes no sense.  It needs no server. */
 extern PulsarDefinition *pulsar_definition(Relation table);
 
-/* That of the type pulsar.message, less its receipt. */
-extern PulsarDefinition *pulsar_message_definition(TupleDesc desc);
+/* That of the type pulsar.message, less its receipt.  "server" has its schemas, or is NULL. */
+extern PulsarDefinition *pulsar_message_definition(TupleDesc desc, const char *server);
 
 /* A foreign table works with its owner's rights, as a view does. */
 extern PulsarSelection pulsar_definition_selection(const PulsarDefinition *definition,
 												   int privilege);
+
+/* Whether decoding any of "columns" takes a subtransaction, which no parallel query can have. */
+extern bool pulsar_needs_subtransaction(const PulsarDefinition *definition, const List *columns);
 
 /* The columns among "columns" that come from the body. */
 extern PulsarField *pulsar_body_fields(const List *columns, int *count);

@@ -112,6 +112,7 @@ emit_spans(Drawing *drawing, const Tap *tap, const PulsarPortion *portion, const
 	ListCell *cell;
 
 	pulsar_received_open(&received, tap->attendance.target->topic.full, portion->partition, entry);
+	received.leased = true;
 	MemoryContextSwitchTo(drawing->row_context);
 	foreach(cell, portion->spans)
 	{

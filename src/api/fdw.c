@@ -57,5 +57,6 @@ pulsar_fdw_handler(PG_FUNCTION_ARGS)
 	pulsar_fdw_scan_routines(routine);
 	pulsar_fdw_insert_routines(routine);
 	pulsar_fdw_delete_routines(routine);
+	pulsar_fdw_import_routines(routine);
 	PG_RETURN_POINTER(routine);
 }

@@ -22,6 +22,7 @@ extern void pulsar_fdw_analyze_routines(FdwRoutine *routine);
 extern void pulsar_fdw_scan_routines(FdwRoutine *routine);
 extern void pulsar_fdw_insert_routines(FdwRoutine *routine);
 extern void pulsar_fdw_delete_routines(FdwRoutine *routine);
+extern void pulsar_fdw_import_routines(FdwRoutine *routine);
 
 /* The state for ri_FdwState. */
 extern void *pulsar_begin_insert(ResultRelInfo *target);

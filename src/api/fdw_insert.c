@@ -8,7 +8,7 @@
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
-#include "api/buffer.h"
+#include "api/body_writer.h"
 #include "api/compose.h"
 #include "api/fdw.h"
 #include "format/debezium.h"
@@ -16,12 +16,14 @@
 
 typedef struct Inserter
 {
-	PulsarDestination destination;
-	List *metadata;		   /* of PulsarColumn */
-	PulsarRowEncoder *row; /* NULL if no column is a field */
+	PulsarDestination destination; /* of a body made from columns, */
+	PulsarDestination raw;		   /* and of any other, which has no schema */
+	List *metadata;				   /* of PulsarColumn */
+	PulsarRowEncoder *row;		   /* NULL if no column is a field */
 	PulsarKeyEncoder *key;
 	PulsarEnvelope envelope;
 	StringInfoData body;
+	StringInfoData body_key; /* of a KeyValue that keeps it apart */
 } Inserter;
 
 void *
@@ -42,18 +44,23 @@ pulsar_begin_insert(ResultRelInfo *target)
 	inserter->destination = (PulsarDestination){
 		.server = definition->server, .topic = definition->topic, .role = definition->owner};
 	pulsar_buffer_resolve(&inserter->destination);
+	inserter->raw = inserter->destination;
 
 	foreach(cell, definition->columns)
 	{
 		if (((PulsarColumn *) lfirst(cell))->source != PULSAR_FIELD)
 			inserter->metadata = lappend(inserter->metadata, lfirst(cell));
 	}
-	if (nfields > 0)
+	if (nfields > 0 && definition->envelope != PULSAR_ENVELOPE_NONE)
 		inserter->row = pulsar_row_encoder(definition->desc, fields, nfields);
+	else if (nfields > 0)
+		inserter->row = pulsar_body_writer(&inserter->destination, definition->format,
+										   definition->desc, fields, nfields);
 	if (definition->key)
 		inserter->key = pulsar_row_key_encoder(definition->desc, definition->key);
 	inserter->envelope = definition->envelope;
 	initStringInfo(&inserter->body);
+	initStringInfo(&inserter->body_key);
 	return inserter;
 }
 
@@ -102,6 +109,25 @@ set_part(PulsarMessage *message, const PulsarColumn *column, Datum value)
 	}
 }
 
+/* The key of a KeyValue is a part of the row, so it replaces any other. */
+static void
+compose_body(Inserter *inserter, const TupleTableSlot *slot, PulsarMessage *message)
+{
+	resetStringInfo(&inserter->body);
+	resetStringInfo(&inserter->body_key);
+	if (pulsar_encode_row_key(inserter->row, slot->tts_values, slot->tts_isnull,
+							  &inserter->body_key))
+		pulsar_compose_binary_key(message, pulsar_bytes_of(&inserter->body_key));
+
+	if (inserter->envelope == PULSAR_ENVELOPE_DEBEZIUM)
+		pulsar_debezium_write(inserter->row, 'c', (PulsarImage){NULL, NULL},
+							  (PulsarImage){slot->tts_values, slot->tts_isnull},
+							  pulsar_to_unix_ms(GetCurrentTimestamp()), &inserter->body);
+	else if (!pulsar_encode_row(inserter->row, slot->tts_values, slot->tts_isnull, &inserter->body))
+		return;
+	message->payload = pulsar_bytes_of(&inserter->body);
+}
+
 static TupleTableSlot *
 insert_row(EState *estate, ResultRelInfo *target, TupleTableSlot *slot, TupleTableSlot *plan_slot)
 {
@@ -124,17 +150,11 @@ insert_row(EState *estate, ResultRelInfo *target, TupleTableSlot *slot, TupleTab
 		pulsar_compose_row_key(&message, inserter->key, slot->tts_values, slot->tts_isnull);
 	if (message.payload.data == NULL && inserter->row)
 	{
-		resetStringInfo(&inserter->body);
-		if (inserter->envelope == PULSAR_ENVELOPE_DEBEZIUM)
-			pulsar_debezium_write(inserter->row, 'c', (PulsarImage){NULL, NULL},
-								  (PulsarImage){slot->tts_values, slot->tts_isnull},
-								  pulsar_to_unix_ms(GetCurrentTimestamp()), &inserter->body);
-		else
-			pulsar_encode_row(inserter->row, slot->tts_values, slot->tts_isnull, &inserter->body);
-		message.payload = pulsar_bytes_of(&inserter->body);
+		compose_body(inserter, slot, &message);
+		pulsar_buffer_add(&inserter->destination, &message);
 	}
-
-	pulsar_buffer_add(&inserter->destination, &message);
+	else
+		pulsar_buffer_add(&inserter->raw, &message);
 	MemoryContextSwitchTo(caller);
 	return slot;
 }

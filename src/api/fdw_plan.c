@@ -161,11 +161,16 @@ holds_domain(Oid type)
 	return found;
 }
 
-/* A domain's checks could be anything. */
+/* A domain's checks could be anything, and a parallel query can have no subtransaction. */
 static bool
 is_parallel_safe(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry)
 {
-	return !holds_domain(get_rel_type_id(entry->relid));
+	Relation table = table_open(entry->relid, NoLock);
+	PulsarDefinition *definition = pulsar_definition(table);
+	bool safe = !pulsar_needs_subtransaction(definition, definition->columns);
+
+	table_close(table, NoLock);
+	return safe && !holds_domain(get_rel_type_id(entry->relid));
 }
 
 /*

@@ -38,6 +38,22 @@ typedef struct TableScan
 	Size route_size;
 } TableScan;
 
+/* Whether a message has an error must not depend on which columns a query that asks uses. */
+static bool
+decodes_all(const PulsarDefinition *definition, const List *used)
+{
+	ListCell *cell;
+
+	foreach(cell, definition->null_on_error ? definition->columns : NIL)
+	{
+		const PulsarColumn *column = lfirst(cell);
+
+		if (column->source == PULSAR_ERROR && list_member_int(used, column->attnum))
+			return true;
+	}
+	return list_member_int(used, InvalidAttrNumber);
+}
+
 static void
 begin_scan(ForeignScanState *node, int flags)
 {
@@ -45,6 +61,7 @@ begin_scan(ForeignScanState *node, int flags)
 	TableScan *scan = palloc0(sizeof(TableScan));
 	List *columns = NIL;
 	ListCell *cell;
+	bool all;
 
 	node->fdw_state = scan;
 	scan->definition = pulsar_definition(node->ss.ss_currentRelation);
@@ -53,16 +70,24 @@ begin_scan(ForeignScanState *node, int flags)
 	if (flags & EXEC_FLAG_EXPLAIN_ONLY)
 		return;
 
+	all = decodes_all(scan->definition, plan->fdw_private);
 	foreach(cell, scan->definition->columns)
 	{
 		PulsarColumn *column = lfirst(cell);
 
-		if (!list_member_int(plan->fdw_private, column->attnum) &&
-			!list_member_int(plan->fdw_private, InvalidAttrNumber))
+		if (!all && !list_member_int(plan->fdw_private, column->attnum))
 			continue;
 		columns = lappend(columns, column);
 		scan->options.redeliveries |= column->source == PULSAR_REDELIVERY_COUNT;
 	}
+
+	/*
+	 * A wrapper can keep itself out of workers, but has no way to tell the planner that the leader
+	 * must not be in parallel mode either.  Without this flag, any Gather runs with no workers.
+	 */
+	if (pulsar_needs_subtransaction(scan->definition, columns))
+		node->ss.ps.state->es_plannedstmt->parallelModeNeeded = false;
+
 	scan->pushdown = pulsar_pushdown_create(scan->definition, &node->ss, plan->fdw_exprs);
 	if (list_member_int(plan->fdw_private, SelfItemPointerAttributeNumber))
 		scan->sightings = pulsar_sightings_for(node->ss.ps.state, plan->scan.scanrelid);

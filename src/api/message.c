@@ -26,21 +26,21 @@ typedef struct Output
 } Output;
 
 static Output
-open_output(TupleDesc desc, ReturnSetInfo *call)
+open_output(TupleDesc desc, ReturnSetInfo *call, const char *server)
 {
-	PulsarDefinition *definition = pulsar_message_definition(desc);
+	PulsarDefinition *definition = pulsar_message_definition(desc, server);
 
 	return (Output){call, pulsar_row_builder(definition, definition->columns, PULSAR_TOLERANT),
 					palloc0(desc->natts * sizeof(Datum)), palloc(desc->natts * sizeof(bool))};
 }
 
 static Output
-open_result(FunctionCallInfo fcinfo)
+open_result(FunctionCallInfo fcinfo, const PulsarSelection *selection)
 {
 	ReturnSetInfo *call = (ReturnSetInfo *) fcinfo->resultinfo;
 
 	InitMaterializedSRF(fcinfo, 0);
-	return open_output(call->setDesc, call);
+	return open_output(call->setDesc, call, selection->server->name);
 }
 
 /* With no source, the message has no receipt. */
@@ -83,7 +83,7 @@ pulsar_receive(PG_FUNCTION_ARGS)
 	selection = pulsar_select(
 		pulsar_optional_text(fcinfo, 5), pulsar_required_text(fcinfo, 0, "topic"),
 		pulsar_required_text(fcinfo, 1, "subscription"), false, pulsar_right(PULSAR_CONSUME));
-	output = open_result(fcinfo);
+	output = open_result(fcinfo, &selection);
 	pulsar_draw(&selection, demand, deadline, put_message, &output);
 	return (Datum) 0;
 }
@@ -119,7 +119,7 @@ pulsar_read(PG_FUNCTION_ARGS)
 	TimestampTz deadline = pulsar_deadline_argument(fcinfo, 5, "wait");
 	PulsarWalkOptions options = {.redeliveries = true,
 								 .from_end = after && pg_strcasecmp(after, "latest") == 0};
-	Output output = open_result(fcinfo);
+	Output output = open_result(fcinfo, &selection);
 	PulsarReach reach = PULSAR_FULL_REACH;
 	PulsarMessageId id;
 	bool again;
@@ -151,12 +151,13 @@ pulsar_read(PG_FUNCTION_ARGS)
 
 PG_FUNCTION_INFO_V1(pulsar_dead_message);
 
-/* (topic, partition, ledger, entry, index, redeliveries, version, data) */
+/* (topic, partition, ledger, entry, index, redeliveries, version, data, schema) */
 Datum
 pulsar_dead_message(PG_FUNCTION_ARGS)
 {
 	PulsarPosition position = {PG_GETARG_INT64(2), PG_GETARG_INT64(3), PG_GETARG_INT32(4)};
 	bytea *data = PG_GETARG_BYTEA_PP(7);
+	bytea *schema = PG_GETARG_BYTEA_PP(8);
 	PulsarReceived received;
 	TupleDesc desc;
 	Output output;
@@ -171,8 +172,10 @@ pulsar_dead_message(PG_FUNCTION_ARGS)
 	while (received.index < position.index)
 		(void) pulsar_received_next(&received);
 	received.redeliveries = PG_GETARG_INT32(5);
+	if (VARSIZE_ANY_EXHDR(schema) > 0)
+		received.schema = pulsar_bytes(VARDATA_ANY(schema), (int) VARSIZE_ANY_EXHDR(schema));
 
-	output = open_output(desc, NULL);
+	output = open_output(desc, NULL, NULL);
 	build(&output, &received, NULL);
 	return HeapTupleGetDatum(heap_form_tuple(desc, output.values, output.nulls));
 }

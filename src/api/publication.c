@@ -207,8 +207,7 @@ format_named(const char *name)
 	if (name == NULL || pg_strcasecmp(name, "json") == 0)
 		return PULSAR_FORMAT_JSON;
 	if (pg_strcasecmp(name, "avro") == 0)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("rows cannot be published in format \"avro\""));
+		return PULSAR_FORMAT_AVRO;
 	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "format", name, format_names);
 }
 
@@ -218,7 +217,7 @@ define_body(PulsarPublication *publication, const PulsarTriggerArguments *argume
 	TupleDesc desc = publication->desc;
 
 	publication->format = format_named(arguments->format);
-	publication->envelope = pulsar_envelope_named(arguments->envelope);
+	publication->envelope = pulsar_envelope_named(arguments->envelope, publication->format);
 	if (arguments->payload == NULL)
 	{
 		publication->columns = arguments->columns

@@ -4,12 +4,14 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "common/base64.h"
 #include "utils/builtins.h"
 #include "utils/jsonb.h"
+#include "utils/resowner.h"
 
+#include "api/body_reader.h"
 #include "api/encryption.h"
-#include "api/row.h"
 #include "format/debezium.h"
 #include "store/clock.h"
 
@@ -17,11 +19,18 @@ struct PulsarRowBuilder
 {
 	TupleDesc desc;
 	PulsarRigor rigor;
-	List *metadata; /* of PulsarColumn */
-	PulsarRowDecoder *body;
+	bool null_on_error;
+	bool subtransaction; /* is needed to catch an error */
+	List *fields;		 /* these two of PulsarColumn */
+	List *metadata;
+	PulsarBodyReader *body;			/* NULL if no column needs a schema */
 	PulsarDebeziumReader *envelope; /* NULL if there is none, or no column needs it */
 	AttrNumber first_field;
 	bool needs_content;
+
+	/* The present message. */
+	PulsarBodyPlan *plan;
+	PulsarRowDecoder *decoder; /* while it runs */
 	bool unwrapping;
 	const char *column; /* the metadata column being built, or NULL */
 };
@@ -74,25 +83,29 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigo
 	PulsarRowBuilder *builder = palloc0(sizeof(PulsarRowBuilder));
 	int nfields;
 	PulsarField *fields = pulsar_body_fields(definition->columns, &nfields);
+	bool has_value = false;
 	ListCell *cell;
 
 	builder->desc = definition->desc;
 	builder->rigor = rigor;
+	builder->null_on_error = definition->null_on_error;
+	builder->subtransaction = pulsar_needs_subtransaction(definition, columns);
 	for (int i = 0; i < nfields; i++)
 	{
 		fields[i].unused = !has_column(columns, fields[i].attnum);
 		if (!fields[i].unused && builder->first_field == 0)
 			builder->first_field = fields[i].attnum;
 	}
-	if (builder->first_field != 0)
-		builder->body = pulsar_row_decoder(NULL, NULL, definition->desc, fields, nfields);
-	builder->needs_content = builder->body != NULL || rigor == PULSAR_STRICT;
+	builder->needs_content = builder->first_field != 0 || rigor == PULSAR_STRICT;
 	foreach(cell, columns)
 	{
 		PulsarColumn *column = lfirst(cell);
 
 		if (column->source != PULSAR_FIELD)
 			builder->metadata = lappend(builder->metadata, column);
+		else
+			builder->fields = lappend(builder->fields, column);
+		has_value |= column->source == PULSAR_VALUE;
 		builder->needs_content |= is_content(column);
 		if (definition->envelope == PULSAR_ENVELOPE_DEBEZIUM && builder->envelope == NULL &&
 			(column->source == PULSAR_FIELD || column->source == PULSAR_OP))
@@ -102,6 +115,8 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigo
 				builder->first_field = column->attnum;
 		}
 	}
+	if (builder->first_field != 0 || has_value)
+		builder->body = pulsar_body_reader(definition, builder->fields ? fields : NULL, nfields);
 	return builder;
 }
 
@@ -238,7 +253,6 @@ metadata_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 {
 	const Pulsar__Metadata *metadata = received->reader.metadata;
 	const PulsarMessage *message = &received->message;
-	Datum value = 0;
 
 	*isnull = false;
 	switch (column->source)
@@ -257,10 +271,6 @@ metadata_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 			return time_value(message->deliver_at, isnull);
 		case PULSAR_PAYLOAD:
 			return bytes_value(message->payload, column->binary, isnull);
-		case PULSAR_VALUE:
-			*isnull = message->payload.data == NULL ||
-					  !pulsar_decode_jsonb(message->payload.data, message->payload.size, &value);
-			return value;
 		case PULSAR_PUBLISH_TIME:
 			return time_value(metadata->publish_time, isnull);
 		case PULSAR_PRODUCER_NAME:
@@ -290,6 +300,7 @@ metadata_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 			return *isnull ? 0 : CStringGetTextDatum(received->problem);
 		case PULSAR_ENCRYPTION:
 			return pulsar_encryption_context(metadata, isnull);
+		case PULSAR_VALUE:
 		case PULSAR_FIELD:
 			break;
 	}
@@ -298,7 +309,8 @@ metadata_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 }
 
 pg_noreturn static void
-undecodable(const PulsarReceived *received, int sqlstate, const char *column, const char *cause)
+undecodable(const PulsarReceived *received, int sqlstate, const char *column, const char *cause,
+			const char *hint)
 {
 	char *topic = pulsar_partition_name(received->topic, received->partition);
 	char *detail = pstrdup(cause);
@@ -309,70 +321,112 @@ undecodable(const PulsarReceived *received, int sqlstate, const char *column, co
 		column ? errmsg("could not decode column \"%s\" of message %s in topic \"%s\"", column,
 						message_id(received), topic)
 			   : errmsg("could not decode message %s in topic \"%s\"", message_id(received), topic),
-		errdetail("%s.", detail));
+		errdetail("%s.", detail), hint ? errhint("%s", hint) : 0);
 }
 
 void
 pulsar_received_require_key(const PulsarReceived *received)
 {
 	if (received->problem && pulsar_entry_is_locked(&received->reader))
-		undecodable(received, ERRCODE_CONFIG_FILE_ERROR, NULL, received->problem);
+		undecodable(received, ERRCODE_CONFIG_FILE_ERROR, NULL, received->problem, NULL);
 }
 
-/* Raises the error that was caught again, saying where it arose if it is the message's fault. */
-pg_noreturn static void
-locate_error(const PulsarRowBuilder *builder, const PulsarReceived *received)
+/* Whether the error being handled is one that only this message, or its schema, would give. */
+static bool
+is_fault_of_message(const PulsarRowBuilder *builder)
 {
 	int category = ERRCODE_TO_CATEGORY(geterrcode());
-	const char *column = builder->column;
-	ErrorData *error;
 
-	if (category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
-		PG_RE_THROW();
-	error = CopyErrorData();
-	FlushErrorState();
+	return category == ERRCODE_DATA_EXCEPTION ||
+		   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+		   (builder->decoder ? category == ERRCODE_PLPGSQL_ERROR
+							 : pulsar_is_schema_error(geterrcode()));
+}
 
-	/* If the body as a whole is at fault, every column is; so name the first. */
-	if (column == NULL)
-	{
-		int attnum = builder->unwrapping ? pulsar_debezium_column(builder->envelope)
-										 : pulsar_decoder_column(builder->body);
+/* If the body as a whole is at fault, every column is; so this names the first. */
+static const char *
+column_at_fault(const PulsarRowBuilder *builder)
+{
+	int attnum = builder->decoder	   ? pulsar_decoder_column(builder->decoder)
+				 : builder->unwrapping ? pulsar_debezium_column(builder->envelope)
+									   : 0;
 
-		column = NameStr(
-			TupleDescAttr(builder->desc, (attnum ? attnum : builder->first_field) - 1)->attname);
-	}
-	undecodable(received, error->sqlerrcode, column, error->message);
+	if (builder->column)
+		return builder->column;
+	return NameStr(
+		TupleDescAttr(builder->desc, (attnum ? attnum : builder->first_field) - 1)->attname);
+}
+
+static inline PulsarBody
+body_of(const PulsarMessage *message, bool with_key)
+{
+	PulsarBytes key = with_key ? key_bytes(message) : PULSAR_NO_BYTES;
+
+	return (PulsarBody){message->payload.data, message->payload.size, key.data, key.size};
 }
 
 /* Leaves "body" as the row inside, and returns the op. */
 static PulsarBytes
-unwrap(PulsarRowBuilder *builder, const PulsarMessage *message, PulsarBody *body)
+unwrap(PulsarRowBuilder *builder, const PulsarSchema *schema, PulsarBody *body)
 {
 	PulsarUnwrapped inside;
-	PulsarBytes key;
 
+	*body = pulsar_body_as_json(schema, body);
 	builder->unwrapping = true;
-	key = key_bytes(message);
-	body->key = key.data;
-	body->key_size = key.size;
 	inside = pulsar_debezium_unwrap(builder->envelope, body);
 	builder->unwrapping = false;
 	*body = inside.row;
 	return pulsar_bytes(inside.op, inside.op_size);
 }
 
+/* Returns the op of any envelope. */
+static inline PulsarBytes
+build_fields(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, bool *nulls)
+{
+	PulsarBodyPlan *plan = builder->plan;
+	PulsarBytes op = PULSAR_NO_BYTES;
+	PulsarBody body;
+
+	if (!plan->compiled)
+		pulsar_body_compile(builder->body, plan);
+	body = body_of(&received->message, builder->envelope || plan->has_key);
+	if (builder->envelope)
+		op = unwrap(builder, plan->schema, &body);
+	builder->decoder = plan->decoder;
+	if (plan->decoder)
+		pulsar_decode_row(plan->decoder, &body, values, nulls);
+	builder->decoder = NULL;
+	return op;
+}
+
+static Datum
+column_value(PulsarRowBuilder *builder, const PulsarColumn *column, const PulsarReceived *received,
+			 bool *isnull)
+{
+	PulsarBodyPlan *plan = builder->plan;
+	PulsarBody body;
+	Datum value = 0;
+
+	if (column->source != PULSAR_VALUE)
+		return metadata_value(column, received, isnull);
+	if (!plan->compiled)
+		pulsar_body_compile(builder->body, plan);
+	body = body_of(&received->message, plan->has_key);
+	*isnull = !pulsar_body_to_jsonb(plan->schema, &body, &value);
+	return value;
+}
+
 static void
 build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, bool *nulls)
 {
-	PulsarBody body = {received->message.payload.data, received->message.payload.size};
 	PulsarBytes op = PULSAR_NO_BYTES;
 	ListCell *cell;
 
 	builder->column = NULL;
-	if (builder->envelope)
-		op = unwrap(builder, &received->message, &body);
-	if (builder->body)
-		pulsar_decode_row(builder->body, &body, values, nulls);
+	builder->decoder = NULL;
+	builder->unwrapping = false;
+	if (builder->first_field != 0)
+		op = build_fields(builder, received, values, nulls);
 	foreach(cell, builder->metadata)
 	{
 		const PulsarColumn *column = lfirst(cell);
@@ -381,14 +435,14 @@ build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, 
 		builder->column = column->name;
 		values[at] = builder->envelope && column->source == PULSAR_OP
 						 ? bytes_value(op, false, &nulls[at])
-						 : metadata_value(column, received, &nulls[at]);
+						 : column_value(builder, column, received, &nulls[at]);
 	}
 }
 
 /* Metadata is decoded by pure functions, so their errors can be caught with no subtransaction. */
 static Datum
-tolerant_value(const PulsarColumn *column, const PulsarReceived *received, bool *isnull,
-			   const char **problem)
+tolerant_value(PulsarRowBuilder *builder, const PulsarColumn *column,
+			   const PulsarReceived *received, bool *isnull, const char **problem)
 {
 	MemoryContext context = CurrentMemoryContext;
 	volatile Datum value = 0;
@@ -398,14 +452,16 @@ tolerant_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 		return 0;
 	PG_TRY();
 	{
-		value = metadata_value(column, received, isnull);
+		value = column_value(builder, column, received, isnull);
 	}
 	PG_CATCH();
 	{
 		MemoryContextSwitchTo(context);
-		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
+		if (!is_fault_of_message(builder))
 			PG_RE_THROW();
-		*problem = psprintf("could not decode \"%s\": %s", column->name, CopyErrorData()->message);
+		if (*problem == NULL)
+			*problem =
+				psprintf("could not decode \"%s\": %s", column->name, CopyErrorData()->message);
 		FlushErrorState();
 		*isnull = true;
 	}
@@ -413,19 +469,22 @@ tolerant_value(const PulsarColumn *column, const PulsarReceived *received, bool 
 	return value;
 }
 
+/* Gives what it can of the metadata, and no field.  "problem" is why, if there are fields. */
 static void
-build_tolerantly(const PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values,
-				 bool *nulls)
+build_tolerantly(PulsarRowBuilder *builder, const PulsarReceived *received, const char *problem,
+				 Datum *values, bool *nulls)
 {
-	const char *problem = NULL;
 	ListCell *cell;
 
+	builder->decoder = NULL;
+	foreach(cell, builder->fields)
+		nulls[((const PulsarColumn *) lfirst(cell))->attnum - 1] = true;
 	foreach(cell, builder->metadata)
 	{
 		const PulsarColumn *column = lfirst(cell);
 
 		values[column->attnum - 1] =
-			tolerant_value(column, received, &nulls[column->attnum - 1], &problem);
+			tolerant_value(builder, column, received, &nulls[column->attnum - 1], &problem);
 	}
 	foreach(cell, problem ? builder->metadata : NIL)
 	{
@@ -438,33 +497,73 @@ build_tolerantly(const PulsarRowBuilder *builder, const PulsarReceived *received
 	}
 }
 
+/* Returns the error, if it is the message's fault; and raises any other. */
+static ErrorData *
+try_build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, bool *nulls)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+	volatile bool ours = true;
+
+	if (builder->subtransaction)
+	{
+		BeginInternalSubTransaction(NULL);
+		MemoryContextSwitchTo(context);
+	}
+	PG_TRY();
+	{
+		build(builder, received, values, nulls);
+		if (builder->subtransaction)
+			ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		ours = is_fault_of_message(builder);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (builder->subtransaction)
+			RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	if (!ours)
+		ReThrowError(error);
+	return error;
+}
+
 void
 pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values,
 				 bool *nulls)
 {
-	MemoryContext context = CurrentMemoryContext;
+	ErrorData *error;
 
-	if (builder->rigor == PULSAR_TOLERANT)
+	if (builder->body && received->problem == NULL)
+		builder->plan = pulsar_body_plan(builder->body, received);
+	if (builder->null_on_error && received->leased)
+		pulsar_received_require_key(received); /* or it would be acknowledged unread */
+	if (builder->rigor == PULSAR_TOLERANT || (builder->null_on_error && received->problem))
 	{
-		build_tolerantly(builder, received, values, nulls);
+		build_tolerantly(builder, received, received->problem, values, nulls);
 		return;
 	}
 	if (received->problem && builder->needs_content)
 	{
 		pulsar_received_require_key(received);
-		undecodable(received, ERRCODE_DATA_EXCEPTION, NULL, received->problem);
+		undecodable(received, ERRCODE_DATA_EXCEPTION, NULL, received->problem, NULL);
 	}
-	if (builder->body == NULL && builder->metadata == NIL)
+	if (builder->fields == NIL && builder->metadata == NIL)
 		return;
 
-	PG_TRY();
-	{
-		build(builder, received, values, nulls);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		locate_error(builder, received);
-	}
-	PG_END_TRY();
+	if ((error = try_build(builder, received, values, nulls)) == NULL)
+		return;
+	if (!builder->null_on_error)
+		undecodable(received, error->sqlerrcode, column_at_fault(builder), error->message,
+					pulsar_is_schema_error(error->sqlerrcode) ? error->hint : NULL);
+	build_tolerantly(
+		builder, received,
+		psprintf("could not decode \"%s\": %s", column_at_fault(builder), error->message), values,
+		nulls);
 }

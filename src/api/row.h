@@ -19,6 +19,8 @@ typedef struct PulsarReceived
 	const PulsarEntry *entry;
 	int index;
 	int redeliveries;
+	bool leased;		/* it comes from a subscription's window, and not from a reader */
+	PulsarBytes schema; /* packed, if it comes with its own, as a dead letter does */
 
 	/* If there is a problem, the rest is not set. */
 	const char *problem;
@@ -50,7 +52,7 @@ pulsar_received_range(const PulsarReceived *received)
 /* The entry that a value of _position is in, or the nearest that there could be. */
 extern PulsarPosition pulsar_position_of(Numeric value);
 
-/* What becomes of a message that cannot be decoded. */
+/* What becomes of a message that cannot be decoded, unless the table says that it is NULL. */
 typedef enum PulsarRigor
 {
 	PULSAR_STRICT,	  /* an error; and if its entry cannot be read, even if no column needs it */

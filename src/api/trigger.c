@@ -12,7 +12,9 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "api/body_writer.h"
 #include "api/change.h"
+#include "api/compose.h"
 #include "api/target.h"
 
 /* A place in a transition table, which other triggers read too. */
@@ -195,11 +197,9 @@ check_topic(const PulsarPublication *publication)
 					  pulsar_parse_topic(sample.data, PULSAR_DEFAULT_NAMESPACE, &name));
 }
 
-PG_FUNCTION_INFO_V1(pulsar_check_trigger);
-
-/* Checks the arguments of a table's trigger, as far as that takes no server. */
-Datum
-pulsar_check_trigger(PG_FUNCTION_ARGS)
+/* Visits the publication of the trigger that the arguments (table, trigger) name. */
+static void
+visit_trigger(FunctionCallInfo fcinfo, void (*visit)(const PulsarPublication *publication))
 {
 	Relation table = table_open(PG_GETARG_OID(0), AccessShareLock);
 
@@ -207,10 +207,48 @@ pulsar_check_trigger(PG_FUNCTION_ARGS)
 	{
 		if (table->trigdesc->triggers[i].tgoid == PG_GETARG_OID(1))
 		{
-			check_topic(pulsar_publication(table, &table->trigdesc->triggers[i]));
+			visit(pulsar_publication(table, &table->trigdesc->triggers[i]));
 			break;
 		}
 	}
 	table_close(table, AccessShareLock);
+}
+
+/* A column that Avro cannot name would fail every write to the table. */
+static void
+check_publication(const PulsarPublication *publication)
+{
+	check_topic(publication);
+	if (publication->format == PULSAR_FORMAT_AVRO)
+		(void) pulsar_schema_for_columns(
+			NULL, publication->desc, pulsar_column_fields(publication->desc, publication->columns),
+			list_length(publication->columns));
+}
+
+PG_FUNCTION_INFO_V1(pulsar_check_trigger);
+
+/* Checks the arguments of a table's trigger, as far as that takes no server. */
+Datum
+pulsar_check_trigger(PG_FUNCTION_ARGS)
+{
+	visit_trigger(fcinfo, check_publication);
+	PG_RETURN_VOID();
+}
+
+static void
+learn_schema(const PulsarPublication *publication)
+{
+	if (publication->pieces == NIL && publication->payload == 0 &&
+		publication->envelope == PULSAR_ENVELOPE_NONE)
+		pulsar_learn_schema(publication->server, publication->topic, publication->format);
+}
+
+PG_FUNCTION_INFO_V1(pulsar_prepare_trigger);
+
+/* For a new trigger: learns the schema that its first rows are to follow. */
+Datum
+pulsar_prepare_trigger(PG_FUNCTION_ARGS)
+{
+	visit_trigger(fcinfo, learn_schema);
 	PG_RETURN_VOID();
 }

@@ -337,6 +337,8 @@ dispatch(PulsarConn *conn, Pulsar__Command *command, const PulsarFrame *frame)
 			return answer(conn, command->lookup_reply->request, command);
 		case PULSAR__COMMAND__TYPE__TOPICS_REPLY:
 			return answer(conn, command->topics_reply->request, command);
+		case PULSAR__COMMAND__TYPE__SCHEMA_REPLY:
+			return answer(conn, command->schema_reply->request, command);
 		case PULSAR__COMMAND__TYPE__PRODUCER_REPLY:
 			return answer(conn, command->producer_reply->request, command);
 		case PULSAR__COMMAND__TYPE__LAST_ID_REPLY:

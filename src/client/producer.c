@@ -38,14 +38,20 @@ first_of(dlist_head *list)
 static void
 attach(PulsarHandle *handle)
 {
+	PulsarProducer *producer = (PulsarProducer *) handle;
+	const PulsarRegistration *schema = producer->schema ? *producer->schema : NULL;
 	Pulsar__Producer command = PULSAR__PRODUCER__INIT;
 
+	producer->expected_version = schema ? schema->version : PULSAR_NO_VERSION;
+	command.schema = schema ? pulsar_schema_unpack(schema->schema) : NULL;
 	command.topic = handle->topic;
 	command.handle = handle->id;
 	command.name = ((PulsarProducer *) handle)->name;
 	PULSAR_SET(command, encrypted, ((PulsarProducer *) handle)->limits->encryption_key[0] != '\0');
 	pulsar_request_send(&handle->request, handle->conn, PULSAR__COMMAND__TYPE__PRODUCER, &command,
 						&command.request, PULSAR__COMMAND__TYPE__PRODUCER_REPLY);
+	if (command.schema)
+		pulsar_schema_free(command.schema);
 }
 
 /* Only a broker that deduplicates reports a mark, and only once it has stored something. */
@@ -55,6 +61,7 @@ attached(PulsarHandle *handle, const Pulsar__Command *reply)
 	PulsarProducer *producer = (PulsarProducer *) handle;
 
 	producer->broker_mark = reply->producer_reply->last_sequence_id;
+	producer->schema_version = pulsar_version_unpack(reply->producer_reply->schema_version);
 	producer->largest_accepted = 0;
 	producer->resuming = true;
 	if (!producer->persistent)
@@ -162,7 +169,7 @@ pulsar_producer_open(PulsarClient *client, const char *topic, const char *name,
 	PulsarProducer *producer = MemoryContextAllocZero(client->context, sizeof(PulsarProducer));
 
 	pulsar_handle_init(&producer->handle, &producer_kind, client, topic);
-	producer->name = MemoryContextStrdup(client->context, name);
+	producer->name = name ? MemoryContextStrdup(client->context, name) : NULL;
 	producer->limits = limits;
 	producer->persistent = pulsar_is_persistent(topic);
 	producer->begun_id = -1;
@@ -322,6 +329,16 @@ pulsar_producer_poll(PulsarProducer *producer)
 	if (!pulsar_handle_poll(handle))
 		return false;
 
+	/* The topic has been made anew, so the versions in our entries would mean other schemas. */
+	if (producer->expected_version != PULSAR_NO_VERSION &&
+		producer->expected_version != producer->schema_version)
+	{
+		pulsar_refuse(&error, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+					  "the topic's schemas have been replaced");
+		pulsar_handle_fail(handle, &error);
+		return false;
+	}
+
 	/* Attaching again after the first receipt shows whether the broker deduplicates. */
 	if (pulsar_producer_probing(producer) && producer->in_flight == 0)
 	{
@@ -358,6 +375,7 @@ void
 pulsar_producer_close(PulsarProducer *producer)
 {
 	pulsar_handle_close(&producer->handle);
-	pfree(producer->name);
+	if (producer->name)
+		pfree(producer->name);
 	pfree(producer);
 }

@@ -7,13 +7,19 @@
 
 #include "client/handle.h"
 #include "client/send.h"
+#include "wire/registration.h"
 
 typedef struct PulsarProducer
 {
 	PulsarHandle handle;
-	char *name;
+	char *name; /* NULL for one of the broker's choosing */
 	const PulsarSendLimits *limits;
 	bool persistent;
+
+	/* The opener may point this at where it keeps the schema to attach with, if any. */
+	const PulsarRegistration *const *schema;
+	int64 expected_version; /* that the schema had when it last attached, if any */
+	int64 schema_version;	/* that the broker then gave it */
 
 	dlist_head sent;   /* awaiting receipts */
 	dlist_head queued; /* all later than those */

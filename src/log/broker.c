@@ -126,4 +126,6 @@ const PulsarEngine pulsar_broker_engine = {
 	.acknowledged = pulsar_broker_acknowledged,
 	.survey = pulsar_broker_survey,
 	.count = count_messages,
+	.schema = pulsar_broker_schema,
+	.register_schema = pulsar_broker_register,
 };

@@ -9,6 +9,7 @@
 
 #include "client/consumer.h"
 #include "client/http.h"
+#include "client/producer.h"
 #include "log/log.h"
 
 /* The steps of describing a topic, of which only the first is needed if it exists. */
@@ -22,6 +23,15 @@ typedef enum PulsarTopicStep
 	PULSAR_STEP_CONFIRM,
 	PULSAR_STEP_DONE
 } PulsarTopicStep;
+
+/* Asking for a version of a topic's schema. */
+typedef struct PulsarSchemaInquiry
+{
+	int64 version;
+	PulsarRequest request;
+	PulsarBackoff backoff;
+	PulsarError error;
+} PulsarSchemaInquiry;
 
 typedef struct PulsarBrokerTopic
 {
@@ -37,6 +47,10 @@ typedef struct PulsarBrokerTopic
 	PulsarConsumer *consumer;
 	PulsarHttp *http;
 	bool asking_retention; /* in a survey */
+
+	PulsarSchemaInquiry inquiry;
+	const PulsarRegistration *registering;
+	PulsarProducer *registrant;
 } PulsarBrokerTopic;
 
 extern const PulsarEngine pulsar_broker_engine;
@@ -59,6 +73,12 @@ extern PulsarHttp *pulsar_broker_request(PulsarLog *log, const char *method, con
 extern Jsonb *pulsar_broker_answer(PulsarHttp *http);
 
 extern bool pulsar_broker_survey(PulsarLogTopic *base, PulsarSurvey *survey);
+
+extern bool pulsar_broker_schema(PulsarLogTopic *base, int64 version, PulsarRegistration *found,
+								 PulsarError *error);
+extern bool pulsar_broker_register(PulsarLogTopic *base, PulsarRegistration *registration,
+								   const PulsarSendLimits *limits, PulsarError *error);
+extern void pulsar_broker_close_registry(PulsarBrokerTopic *topic);
 
 extern PulsarConsumer *pulsar_broker_consumer(PulsarBrokerTopic *topic, int partition,
 											  PulsarConsumerOptions options);

@@ -55,6 +55,7 @@ pulsar_broker_close_topic(PulsarLogTopic *base)
 	PulsarBrokerTopic *topic = (PulsarBrokerTopic *) base;
 
 	end_attempt(topic);
+	pulsar_broker_close_registry(topic);
 	pfree(topic->name);
 	if (topic->subscription)
 		pfree(topic->subscription);

@@ -60,5 +60,6 @@ pulsar_broker_writer(PulsarLogTopic *topic, int partition, const PulsarWriterOpt
 		.send = writer_send, .poll = writer_poll, .clear = writer_clear, .close = writer_close};
 	writer->producer =
 		pulsar_producer_open(topic->log->client, name, options->producer_name, options->limits);
+	writer->producer->schema = options->schema;
 	return &writer->base;
 }

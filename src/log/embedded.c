@@ -348,4 +348,6 @@ const PulsarEngine pulsar_embedded_engine = {
 	.acknowledged = acknowledged,
 	.survey = survey,
 	.count = count_messages,
+	.schema = pulsar_embedded_schema,
+	.register_schema = pulsar_embedded_register,
 };

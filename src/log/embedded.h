@@ -23,6 +23,11 @@ extern const PulsarEngine pulsar_embedded_engine;
 extern PulsarWriter *pulsar_embedded_writer(PulsarLogTopic *topic, int partition,
 											const PulsarWriterOptions *options);
 
+extern bool pulsar_embedded_schema(PulsarLogTopic *topic, int64 version, PulsarRegistration *found,
+								   PulsarError *error);
+extern bool pulsar_embedded_register(PulsarLogTopic *topic, PulsarRegistration *registration,
+									 const PulsarSendLimits *limits, PulsarError *error);
+
 extern PulsarLimits pulsar_embedded_limits(const char *topic);
 
 /* That of the slowest subscription. */

@@ -112,6 +112,10 @@ struct PulsarEngine
 	PulsarKnowledge (*acknowledged)(PulsarLogTopic *topic, int partition, PulsarRanges **done);
 	bool (*survey)(PulsarLogTopic *topic, PulsarSurvey *survey);
 	int64 (*count)(PulsarLogTopic *topic, int partition, const PulsarRanges *done);
+	bool (*schema)(PulsarLogTopic *topic, int64 version, PulsarRegistration *found,
+				   PulsarError *error);
+	bool (*register_schema)(PulsarLogTopic *topic, PulsarRegistration *registration,
+							const PulsarSendLimits *limits, PulsarError *error);
 };
 
 /* The log's context is a child of the current one. */
@@ -203,6 +207,28 @@ static inline bool
 pulsar_log_survey(PulsarLogTopic *topic, PulsarSurvey *survey)
 {
 	return topic->log->engine->survey(topic, survey);
+}
+
+/*
+ * Polled; sets "error" too.  Finds a version of the topic's schema, or the latest.  The schema is
+ * palloc'd, or absent if there is no such version or no such topic.
+ */
+static inline bool
+pulsar_log_schema(PulsarLogTopic *topic, int64 version, PulsarRegistration *found,
+				  PulsarError *error)
+{
+	return topic->log->engine->schema(topic, version, found, error);
+}
+
+/*
+ * Polled; sets "error" too.  Sets the version of a schema, which is added to the topic's if it is
+ * new and compatible.  The topic has been described, and the arguments outlive it.
+ */
+static inline bool
+pulsar_log_register(PulsarLogTopic *topic, PulsarRegistration *registration,
+					const PulsarSendLimits *limits, PulsarError *error)
+{
+	return topic->log->engine->register_schema(topic, registration, limits, error);
 }
 
 /* For the worker: does a bounded part of the engines' upkeep, and says when more is due. */

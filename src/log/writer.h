@@ -7,6 +7,7 @@
 
 #include "client/send.h"
 #include "wire/error.h"
+#include "wire/registration.h"
 
 typedef struct PulsarWriter PulsarWriter;
 
@@ -14,7 +15,8 @@ typedef struct PulsarWriter PulsarWriter;
 typedef struct PulsarWriterOptions
 {
 	const char *producer_name;
-	const PulsarSendLimits *limits; /* may change between polls */
+	const PulsarSendLimits *limits;			 /* may change between polls */
+	const PulsarRegistration *const *schema; /* so may this: one that its entries use, or NULL */
 } PulsarWriterOptions;
 
 /* Appends to one partition.  Polling updates the fields. */

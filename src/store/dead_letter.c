@@ -31,6 +31,7 @@ enum
 	LETTER_FAILED_AT,
 	LETTER_FORMAT,
 	LETTER_DATA,
+	LETTER_SCHEMA,
 	LETTER_COLUMNS
 };
 
@@ -81,6 +82,8 @@ pulsar_dead_letter_insert(PulsarSubscriptionName subscription, const PulsarDeadL
 	values[LETTER_FAILED_AT] = TimestampTzGetDatum(GetCurrentTimestamp());
 	values[LETTER_FORMAT] = Int32GetDatum(LETTER_VERSION);
 	values[LETTER_DATA] = pulsar_bytea_finish(&data);
+	values[LETTER_SCHEMA] = PointerGetDatum(cstring_to_text_with_len(
+		letter->schema.data ? letter->schema.data : "", letter->schema.size));
 	pulsar_table_insert("_dead_letters", values, LETTER_COLUMNS);
 	pfree(data.data);
 }

@@ -18,6 +18,7 @@ typedef struct PulsarDeadLetter
 	PulsarMessageId id;
 	int redeliveries;
 	PulsarBytes entry;
+	PulsarBytes schema; /* packed, since it may outlive its topic's; or absent */
 } PulsarDeadLetter;
 
 /* Takes the place of any replay of the same message. */

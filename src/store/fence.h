@@ -13,7 +13,8 @@
 typedef enum PulsarFence
 {
 	PULSAR_FENCE_SHIPPING = 0x5051,
-	PULSAR_FENCE_TRIMMING = 0x5052
+	PULSAR_FENCE_TRIMMING = 0x5052,
+	PULSAR_FENCE_SCHEMAS = 0x505A
 } PulsarFence;
 
 /* Waits for the worker to step out, and keeps it out until the transaction ends. */

@@ -3,7 +3,9 @@
  *	  The outbox table.
  *
  * A row's data is a version byte, a codec byte, the u32 size of the packed messages, and those,
- * compressed.
+ * compressed.  Messages that have a schema make a row of version 2, which has it between that
+ *header and them: the u32 size of the rest of it, a codec byte, its u32 size, and the schema,
+ *compressed. So a row means the same wherever it is restored or redirected to.
  */
 #include "postgres.h"
 
@@ -26,8 +28,10 @@
 #include "store/work.h"
 #include "wire/compress.h"
 
-#define FORMAT_VERSION 1
+#define PLAIN_VERSION 1
+#define SCHEMA_VERSION 2
 #define HEADER_SIZE 6
+#define SCHEMA_HEADER_SIZE 5 /* after its size */
 #define WORTH_COMPRESSING 512
 #define ROW_OVERHEAD 200 /* its other columns, and its index entries */
 
@@ -68,18 +72,40 @@ unique_position(void)
 	}
 }
 
+static PulsarCodec
+codec_for(PulsarBytes bytes)
+{
+	return bytes.size >= WORTH_COMPRESSING ? PULSAR_CODEC_LZ4 : PULSAR_CODEC_NONE;
+}
+
+static void
+append_schema(StringInfo data, PulsarBytes schema)
+{
+	int start = data->len;
+	PulsarCodec codec;
+
+	pulsar_append_u32(data, 0);
+	appendStringInfoChar(data, 0);
+	pulsar_append_u32(data, schema.size);
+	codec = pulsar_compress(codec_for(schema), schema, data);
+	data->data[start + 4] = (char) codec;
+	pulsar_set_u32(data->data + start, data->len - start - 4);
+}
+
 /* A row's data, which is palloc'd. */
 static Datum
-encode(PulsarBytes messages)
+encode(PulsarBytes messages, PulsarBytes schema)
 {
-	PulsarCodec codec = messages.size >= WORTH_COMPRESSING ? PULSAR_CODEC_LZ4 : PULSAR_CODEC_NONE;
+	PulsarCodec codec = codec_for(messages);
 	StringInfoData data;
 	int codec_at;
 
 	pulsar_bytea_begin(&data);
-	appendStringInfoChar(&data, FORMAT_VERSION);
+	appendStringInfoChar(&data, schema.data ? SCHEMA_VERSION : PLAIN_VERSION);
 	codec_at = data.len++;
 	pulsar_append_u32(&data, messages.size);
+	if (schema.data)
+		append_schema(&data, schema);
 	codec = pulsar_compress(codec, messages, &data);
 	data.data[codec_at] = (char) codec;
 	return pulsar_bytea_finish(&data);
@@ -111,20 +137,21 @@ insert_row(PulsarPlace place, int32 generation, int count, Datum data, Timestamp
 
 void
 pulsar_outbox_insert(PulsarPlace place, int32 generation, int count, PulsarBytes messages,
-					 TimestampTz enqueued_at)
+					 PulsarBytes schema, TimestampTz enqueued_at)
 {
-	(void) insert_row(place, generation, count, encode(messages), enqueued_at);
+	(void) insert_row(place, generation, count, encode(messages, schema), enqueued_at);
 }
 
 PulsarOutboxKey
-pulsar_outbox_insert_one(PulsarPlace place, const PulsarMessage *message, TimestampTz enqueued_at)
+pulsar_outbox_insert_one(PulsarPlace place, const PulsarMessage *message, PulsarBytes schema,
+						 TimestampTz enqueued_at)
 {
 	StringInfoData packed;
 	Datum data;
 
 	initStringInfo(&packed);
 	pulsar_message_append(&packed, message);
-	data = encode(pulsar_bytes_of(&packed));
+	data = encode(pulsar_bytes_of(&packed), schema);
 	pfree(packed.data);
 	return insert_row(place, 0, 1, data, enqueued_at);
 }
@@ -132,7 +159,7 @@ pulsar_outbox_insert_one(PulsarPlace place, const PulsarMessage *message, Timest
 void
 pulsar_outbox_replace(PulsarScan *scan, int count, PulsarBytes messages)
 {
-	Datum data = encode(messages);
+	Datum data = encode(messages, pulsar_outbox_schema(scan));
 
 	scan->values[OUTBOX_MESSAGES] = Int32GetDatum(count);
 	pulsar_scan_update(scan, OUTBOX_DATA, data);
@@ -150,7 +177,8 @@ check_row(const char *problem)
 static const char *
 checked_header(const bytea *data)
 {
-	if (VARSIZE_ANY_EXHDR(data) < HEADER_SIZE || VARDATA_ANY(data)[0] != FORMAT_VERSION)
+	if (VARSIZE_ANY_EXHDR(data) < HEADER_SIZE ||
+		(VARDATA_ANY(data)[0] != PLAIN_VERSION && VARDATA_ANY(data)[0] != SCHEMA_VERSION))
 		check_row("its format is of an unknown version");
 	return VARDATA_ANY(data);
 }
@@ -165,15 +193,65 @@ pulsar_outbox_size(const PulsarScan *scan)
 	return size;
 }
 
+/* Takes the stored schema from what follows the header. */
+static PulsarBytes
+take_schema(PulsarBytes *body)
+{
+	PulsarBytes stored = PULSAR_NO_BYTES;
+
+	if (!pulsar_take_sized(body, &stored) || stored.size < SCHEMA_HEADER_SIZE)
+		check_row("its schema is cut short");
+	return stored;
+}
+
+/* At least the first "size" bytes of a row's data, if it has that many. */
+static bytea *
+data_start(Datum stored, int64 size)
+{
+	if (VARATT_IS_EXTERNAL(DatumGetPointer(stored)))
+		return DatumGetByteaPSlice(stored, 0, Min(size, PG_INT32_MAX));
+	return DatumGetByteaPP(stored);
+}
+
+static PulsarBytes
+after_header(const bytea *data)
+{
+	return pulsar_bytes(checked_header(data) + HEADER_SIZE,
+						(int) VARSIZE_ANY_EXHDR(data) - HEADER_SIZE);
+}
+
+PulsarBytes
+pulsar_outbox_schema(const PulsarScan *scan)
+{
+	Datum stored = scan->values[OUTBOX_DATA];
+	bytea *start = data_start(stored, HEADER_SIZE + 4);
+	PulsarBytes body = after_header(start);
+	StringInfoData schema;
+	PulsarBytes part;
+
+	if (checked_header(start)[0] == PLAIN_VERSION)
+		return PULSAR_NO_BYTES;
+	if (body.size == 4)
+		body =
+			after_header(data_start(stored, HEADER_SIZE + 4 + (int64) pulsar_get_u32(body.data)));
+	part = take_schema(&body);
+	initStringInfo(&schema);
+	check_row(pulsar_decompress(
+		part.data[0], pulsar_bytes(part.data + SCHEMA_HEADER_SIZE, part.size - SCHEMA_HEADER_SIZE),
+		pulsar_get_u32(part.data + 1), &schema));
+	return pulsar_bytes_of(&schema);
+}
+
 void
 pulsar_outbox_read(PulsarScan *scan, StringInfo out)
 {
 	Datum stored = scan->values[OUTBOX_DATA];
 	bytea *data = DatumGetByteaPP(stored);
 	const char *header = checked_header(data);
-	PulsarBytes body =
-		pulsar_bytes(header + HEADER_SIZE, (int) VARSIZE_ANY_EXHDR(data) - HEADER_SIZE);
+	PulsarBytes body = after_header(data);
 
+	if (header[0] == SCHEMA_VERSION)
+		(void) take_schema(&body);
 	check_row(pulsar_decompress(header[1], body, pulsar_get_u32(header + 2), out));
 	if (PointerGetDatum(data) != stored)
 		pfree(data);

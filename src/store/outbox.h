@@ -55,13 +55,16 @@ pulsar_same_place(PulsarPlace a, PulsarPlace b)
 	return strcmp(a.topic, b.topic) == 0 && strcmp(a.server, b.server) == 0;
 }
 
-/* Writes "count" packed messages as one row, after all of its generation that exist. */
+/*
+ * Writes "count" packed messages as one row, after all of its generation that exist.  "schema" is
+ * the packed schema that they were written with, or absent.
+ */
 extern void pulsar_outbox_insert(PulsarPlace place, int32 generation, int count,
-								 PulsarBytes messages, TimestampTz enqueued_at);
+								 PulsarBytes messages, PulsarBytes schema, TimestampTz enqueued_at);
 
 /* Writes one message as a row of generation 0, holding no more than two copies of it at once. */
 extern PulsarOutboxKey pulsar_outbox_insert_one(PulsarPlace place, const PulsarMessage *message,
-												TimestampTz enqueued_at);
+												PulsarBytes schema, TimestampTz enqueued_at);
 
 /* Visits the first row of each topic. */
 extern void pulsar_outbox_visit_topics(PulsarOutboxVisitor visit, void *arg);
@@ -98,6 +101,9 @@ extern int pulsar_outbox_count(const PulsarScan *scan);
 
 /* The size of the row's packed messages, found without reading them. */
 extern int64 pulsar_outbox_size(const PulsarScan *scan);
+
+/* The packed schema of the row's messages, palloc'd; or absent. */
+extern PulsarBytes pulsar_outbox_schema(const PulsarScan *scan);
 
 /* Appends the row's packed messages. */
 extern void pulsar_outbox_read(PulsarScan *scan, StringInfo out);

@@ -37,12 +37,16 @@ pulsar_entry_begin(StringInfo out, const PulsarEntryHead *head)
 	const PulsarMessage *first = &head->first;
 	char uuid[PULSAR_PRODUCER_NAME_SIZE + sizeof("-9223372036854775807")];
 	int start = out->len;
+	uint64 version;
 
 	metadata.producer_name = binary_text(head->producer_name);
 	metadata.sequence_id = head->first_sequence_id;
 	metadata.publish_time = head->publish_time;
 	PULSAR_SET(metadata, compression, head->codec);
 	PULSAR_SET(metadata, uncompressed_size, head->uncompressed_size);
+
+	if (head->schema)
+		PULSAR_SET(metadata, schema_version, pulsar_version_pack(head->schema->version, &version));
 
 	/* A broker that reloads a topic rebuilds its deduplication marks from this field. */
 	PULSAR_SET(metadata, highest_sequence_id,

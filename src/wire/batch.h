@@ -5,7 +5,7 @@
 #ifndef PULSAR_BATCH_H
 #define PULSAR_BATCH_H
 
-#include "wire/entry.h"
+#include "wire/registration.h"
 
 /* The largest payload that is published in chunks. */
 #define PULSAR_MAX_CHUNKED_SIZE (128 * 1024 * 1024)
@@ -23,6 +23,7 @@ typedef struct PulsarEntryHead
 	int batch_size;		 /* 0 unless it is a batch */
 	PulsarCodec codec;
 	int uncompressed_size;
+	const PulsarRegistration *schema; /* or NULL */
 
 	/* If there are several.  The chunks of a message have consecutive sequence ids. */
 	int chunk_count;

@@ -32,6 +32,15 @@ pulsar_bytes_of(const StringInfoData *buffer)
 	return (PulsarBytes){buffer->data, buffer->len};
 }
 
+/* The copy is palloc'd, unless they are absent. */
+static inline PulsarBytes
+pulsar_bytes_copy(PulsarBytes bytes)
+{
+	if (bytes.data)
+		bytes.data = memcpy(palloc(bytes.size), bytes.data, bytes.size);
+	return bytes;
+}
+
 static inline bool
 pulsar_same_bytes(PulsarBytes a, PulsarBytes b)
 {

@@ -38,6 +38,7 @@ typedef struct Batcher
 	TimestampTz enqueued_at;
 	int64 now;
 	Pending *items;
+	const PulsarRegistration *const *schemas; /* of those, or NULL */
 	PulsarCargo cargo;
 
 	/* The partition and bucket being packed. */
@@ -135,12 +136,19 @@ arrange(const PulsarClaim *claim, const Pending *items, int count)
 	return order;
 }
 
+static const PulsarRegistration *
+schema_of(const Batcher *batcher, const Pending *item)
+{
+	return batcher->schemas ? batcher->schemas[item - batcher->items] : NULL;
+}
+
 /* Starts an entry with the item's metadata. */
 static PulsarEntryHead
 begin_head(const Batcher *batcher, const Pending *item)
 {
 	PulsarEntryHead head = {.producer_name = batcher->claim->producer_name,
-							.publish_time = batcher->now};
+							.publish_time = batcher->now,
+							.schema = schema_of(batcher, item)};
 	PulsarBytes packed = item->packed;
 
 	check(pulsar_message_take(&packed, &head.first));
@@ -292,7 +300,8 @@ add_batch(Batcher *batcher, const int *numbers, int available)
 		const Pending *item = &batcher->items[numbers[count]];
 
 		if (item->index != batcher->index || item->bucket != batcher->bucket || item->delayed ||
-			item->oversized || batch->len + item->packed.size > claim->batch_bytes)
+			item->oversized || schema_of(batcher, item) != head.schema ||
+			batch->len + item->packed.size > claim->batch_bytes)
 			break;
 		pulsar_message_append_numbered(batch, item->packed, batcher->next_sequence_id + count);
 	}
@@ -314,7 +323,8 @@ goes_in_batch(const PulsarClaim *claim, const Pending *item)
 }
 
 PulsarCargo
-pulsar_batch(const PulsarClaim *claim, PulsarBytes messages, int count, TimestampTz enqueued_at,
+pulsar_batch(const PulsarClaim *claim, PulsarBytes messages, int count,
+			 const PulsarRegistration *const *schemas, TimestampTz enqueued_at,
 			 MemoryContext context)
 {
 	Batcher batcher = {.claim = claim,
@@ -322,6 +332,7 @@ pulsar_batch(const PulsarClaim *claim, PulsarBytes messages, int count, Timestam
 					   .enqueued_at = enqueued_at,
 					   .now = pulsar_to_unix_ms(GetCurrentTimestamp()),
 					   .items = route(claim, messages, count),
+					   .schemas = schemas,
 					   .cargo = {.seats = MemoryContextAlloc(context, count * sizeof(PulsarSeat)),
 								 .messages = count},
 					   .index = -1};

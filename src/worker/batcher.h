@@ -32,9 +32,13 @@ typedef struct PulsarCargo
 	int64 sequence_ids; /* no partition uses more than these */
 } PulsarCargo;
 
-/* Packs "count" messages, which were first in the outbox at "enqueued_at", into "context". */
+/*
+ * Packs "count" messages, which were first in the outbox at "enqueued_at", into "context".
+ * "schemas" has the schema of each or NULL, and may itself be NULL if none has any.
+ */
 extern PulsarCargo pulsar_batch(const PulsarClaim *claim, PulsarBytes messages, int count,
-								TimestampTz enqueued_at, MemoryContext context);
+								const PulsarRegistration *const *schemas, TimestampTz enqueued_at,
+								MemoryContext context);
 
 /* Whether all of the message is stored. */
 extern bool pulsar_seat_stored(PulsarSeat seat);

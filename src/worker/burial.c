@@ -29,6 +29,7 @@ typedef struct Doomed
 	PulsarRun run;
 	PulsarError cause;
 	PulsarEntry entry; /* its data is absent unless the window had it */
+	PulsarBytes schema;
 } Doomed;
 
 /* The caller holds the lock. */
@@ -114,6 +115,12 @@ read_from_log(PulsarBurial *burial, PulsarPass *pass, Doomed *doomed)
 	if (burial->reading.partition != doomed->id.partition ||
 		pulsar_position_compare(burial->reading.position, wanted) != 0)
 		pulsar_burial_stop(burial);
+	if (burial->entry && burial->entry->ledger == wanted.ledger &&
+		burial->entry->id == wanted.entry)
+	{
+		doomed->entry = *burial->entry; /* it has been waiting for its schema */
+		return true;
+	}
 	if (burial->reader == NULL)
 		burial->reader = pulsar_log_reader(burial->topic, doomed->id.partition,
 										   (PulsarReading){.start = doomed->entry.origin});
@@ -136,6 +143,23 @@ read_from_log(PulsarBurial *burial, PulsarPass *pass, Doomed *doomed)
 	if (burial->reader->entries_read != entries_read)
 		pulsar_again_in(pass, 0);
 	return burial->reader->finished;
+}
+
+/* Polled.  A letter goes without a schema that the log lacks, or will not give. */
+static bool
+find_schema(const PulsarBurial *burial, Doomed *doomed)
+{
+	PulsarRegistration found = PULSAR_UNREGISTERED;
+	PulsarEntryReader reader;
+	PulsarError error;
+
+	if (pulsar_entry_peek(&reader, doomed->entry.data) == NULL)
+		found.version = pulsar_version_unpack(reader.metadata->schema_version);
+	if (found.version != PULSAR_NO_VERSION &&
+		!pulsar_log_schema(burial->topic, found.version, &found, &error))
+		return error.lasting;
+	doomed->schema = found.schema;
+	return true;
 }
 
 static void
@@ -182,7 +206,8 @@ forward(const PulsarBurial *burial, const Doomed *doomed)
 	if ((int64) packed.len + message.key.size + message.ordering_key.size + ENTRY_MARGIN >
 		burial->topic->log->server->max_message_size)
 		return false;
-	pulsar_outbox_insert(place, 0, 1, pulsar_bytes_of(&packed), GetCurrentTimestamp());
+	pulsar_outbox_insert(place, 0, 1, pulsar_bytes_of(&packed), doomed->schema,
+						 GetCurrentTimestamp());
 	return true;
 }
 
@@ -197,10 +222,10 @@ store(const PulsarBurial *burial, const Doomed *doomed)
 
 	initStringInfo(&entry);
 	pulsar_entry_extract(&entry, doomed->entry.data, doomed->id.position.index);
-	pulsar_dead_letter_insert(
-		name,
-		&(PulsarDeadLetter){doomed->id, doomed->run.redeliveries - 1, pulsar_bytes_of(&entry)},
-		&doomed->cause);
+	pulsar_dead_letter_insert(name,
+							  &(PulsarDeadLetter){doomed->id, doomed->run.redeliveries - 1,
+												  pulsar_bytes_of(&entry), doomed->schema},
+							  &doomed->cause);
 	pulsar_ranges_add(&cursor.done, doomed->run.range.start, doomed->run.range.end);
 	if (pulsar_is_persistent(name.place.topic))
 		pulsar_cursor_insert(name, doomed->id.partition, &cursor, false);
@@ -213,18 +238,34 @@ store(const PulsarBurial *burial, const Doomed *doomed)
 				"It is too large or unreadable, or was encrypted and that topic has no encryption_key. It is kept in pulsar.dead_letters."));
 }
 
-/* Its row is gone if it had been consumed by the time that the feed loaded it. */
-static void
+/* Polled.  Its row is gone if it had been consumed by the time that the feed loaded it. */
+static bool
 store_replay(const PulsarBurial *burial, Doomed *doomed)
 {
 	PulsarEntry *entry =
 		pulsar_replay_read(pulsar_subscription_name(burial->subscription), doomed->id);
+	bool ready;
 
 	if (entry == NULL)
-		return;
+		return true;
 	doomed->entry = *entry;
-	store(burial, doomed);
+	if ((ready = find_schema(burial, doomed)))
+		store(burial, doomed);
 	pfree(entry);
+	return ready;
+}
+
+/* Polled. */
+static bool
+bury(PulsarBurial *burial, PulsarPass *pass, Doomed *doomed)
+{
+	if (doomed->run.replayed)
+		return store_replay(burial, doomed);
+	if ((doomed->entry.data.data == NULL && !read_from_log(burial, pass, doomed)) ||
+		!find_schema(burial, doomed))
+		return false;
+	store(burial, doomed);
+	return true;
 }
 
 /* Nobody else changes a doomed run, and ending one needs no room. */
@@ -253,11 +294,7 @@ pulsar_burial_run(PulsarBurial *burial, PulsarPass *pass)
 
 	while (count < BURIALS_PER_PASS && find_doomed(subscription, &doomed, &cleared))
 	{
-		if (doomed.run.replayed)
-			store_replay(burial, &doomed);
-		else if (doomed.entry.data.data || read_from_log(burial, pass, &doomed))
-			store(burial, &doomed);
-		else
+		if (!bury(burial, pass, &doomed))
 			break;
 		pulsar_work_commit();
 		mark_buried(subscription, &doomed);

@@ -12,8 +12,8 @@
 /* Nobody tells a producer that a topic has gained partitions. */
 #define DESCRIBE_MS 30000
 
-const PulsarError *
-pulsar_outlet_describe(PulsarOutlet *outlet, PulsarPlace place, TimestampTz now)
+static const PulsarError *
+describe(PulsarOutlet *outlet, PulsarPlace place, TimestampTz now)
 {
 	PulsarLogTopic *topic;
 
@@ -29,6 +29,7 @@ pulsar_outlet_describe(PulsarOutlet *outlet, PulsarPlace place, TimestampTz now)
 	if (pulsar_log_describe(topic))
 	{
 		outlet->described_at = now;
+		outlet->registrar.learning = true;
 		return NULL;
 	}
 
@@ -36,6 +37,16 @@ pulsar_outlet_describe(PulsarOutlet *outlet, PulsarPlace place, TimestampTz now)
 	if (topic->error.lasting || (pulsar_failed(&topic->error) && topic->partitions < 0))
 		return &topic->error;
 	return NULL;
+}
+
+const PulsarError *
+pulsar_outlet_describe(PulsarOutlet *outlet, PulsarPlace place, TimestampTz now, bool idle)
+{
+	const PulsarError *error = describe(outlet, place, now);
+
+	if (error || !idle || outlet->topic->partitions < 0)
+		return error;
+	return pulsar_registrar_register(&outlet->registrar, outlet->topic, outlet->limits);
 }
 
 static void
@@ -78,7 +89,7 @@ prepare(PulsarOutlet *outlet, const PulsarClaim *claim)
 static PulsarWriter *
 writer_for(PulsarOutlet *outlet, const PulsarClaim *claim, int index)
 {
-	PulsarWriterOptions options = {outlet->producer_name, outlet->limits};
+	PulsarWriterOptions options = {outlet->producer_name, outlet->limits, &outlet->registrar.last};
 
 	if (outlet->writers[index] == NULL)
 		outlet->writers[index] = pulsar_log_writer(
@@ -123,6 +134,8 @@ pulsar_outlet_poll(PulsarOutlet *outlet)
 {
 	PulsarHealth health = {.guarantee = PULSAR_GUARANTEE_UNKNOWN};
 
+	if (outlet->topic)
+		(void) pulsar_registrar_learn(&outlet->registrar, outlet->topic);
 	for (int i = 0; i < outlet->nwriters; i++)
 	{
 		PulsarWriter *writer = outlet->writers[i];
@@ -158,6 +171,7 @@ pulsar_outlet_close(PulsarOutlet *outlet)
 	close_writers(outlet);
 	if (outlet->topic)
 		pulsar_log_close_topic(outlet->topic);
+	pulsar_registrar_close(&outlet->registrar);
 	if (outlet->link)
 		pulsar_link_release(outlet->link);
 	*outlet = (PulsarOutlet){.limits = outlet->limits};

@@ -16,6 +16,7 @@ typedef struct PulsarOutlet
 	PulsarLink *link;
 	PulsarLogTopic *topic;
 	TimestampTz described_at;
+	PulsarRegistrar registrar;
 	PulsarWriter **writers; /* each is opened when it is first needed */
 	int nwriters;
 	char producer_name[PULSAR_PRODUCER_NAME_SIZE]; /* that the writers use */
@@ -31,11 +32,19 @@ typedef struct PulsarHealth
 } PulsarHealth;
 
 /*
- * Opens it if need be, and keeps the number of partitions fresh.  Returns what keeps the topic from
- * being used, if anything; outlet->topic->partitions is -1 until it has first been described.
+ * Opens it if need be, and keeps the number of partitions fresh.  If nothing is in flight that a
+ * refusal would interrupt ("idle"), it registers any schema that is wanted.  Returns what keeps the
+ * topic from being used, if anything.
  */
 extern const PulsarError *pulsar_outlet_describe(PulsarOutlet *outlet, PulsarPlace place,
-												 TimestampTz now);
+												 TimestampTz now, bool idle);
+
+/* Whether that has found out all that the next shipment needs. */
+static inline bool
+pulsar_outlet_ready(const PulsarOutlet *outlet)
+{
+	return outlet->topic->partitions >= 0 && outlet->registrar.wanted == NULL;
+}
 
 /*
  * These two close the writers if the claim has another producer's name, so nothing may then be

@@ -21,22 +21,41 @@ typedef struct Content
 	StringInfoData messages;
 	int nrows;
 	int *row_starts;
+	const PulsarRegistration **schemas; /* of each row; NULL until one has any */
+	int max_rows;
+	PulsarRegistrar *registrar;
 	TimestampTz enqueued_at; /* of the first */
 	bool large_ok;
 	bool large;
 } Content;
 
 static Content
-empty_content(int max_rows, bool large_ok)
+empty_content(int max_rows, bool large_ok, PulsarRegistrar *registrar)
 {
-	Content content = {.row_starts = palloc((max_rows + 1) * sizeof(int)), .large_ok = large_ok};
+	Content content = {.row_starts = palloc((max_rows + 1) * sizeof(int)),
+					   .max_rows = max_rows,
+					   .registrar = registrar,
+					   .large_ok = large_ok};
 
 	content.row_starts[0] = 0;
 	initStringInfo(&content.messages);
 	return content;
 }
 
-/* Adds the row, unless it is large and that is not allowed. */
+/* Notes the schema of the next row.  Returns false if it has one that has yet to be registered. */
+static bool
+note_schema(Content *content, PulsarBytes schema)
+{
+	if (schema.data == NULL)
+		return true;
+	if (content->schemas == NULL)
+		content->schemas = palloc0(content->max_rows * sizeof(PulsarRegistration *));
+	content->schemas[content->nrows] = pulsar_registrar_find(content->registrar, schema);
+	pfree(unconstify(char *, schema.data));
+	return content->schemas[content->nrows] != NULL;
+}
+
+/* Adds the row, unless it is large and that is not allowed, or its schema must wait. */
 static void
 read_row(PulsarScan *scan, void *arg)
 {
@@ -45,6 +64,8 @@ read_row(PulsarScan *scan, void *arg)
 	int row = content->nrows;
 
 	if (!content->large_ok && pulsar_outbox_size(scan) > (int64) PULSAR_LARGE_ROW)
+		return;
+	if (!note_schema(content, pulsar_outbox_schema(scan)))
 		return;
 	if (row == 0)
 		content->enqueued_at = pulsar_outbox_time(scan);
@@ -58,6 +79,22 @@ static void *
 copy_to(MemoryContext context, const void *data, size_t size)
 {
 	return memcpy(MemoryContextAlloc(context, size), data, size);
+}
+
+static const PulsarRegistration **
+schemas_by_message(const Content *content)
+{
+	const PulsarRegistration **schemas;
+
+	if (content->schemas == NULL)
+		return NULL;
+	schemas = palloc(content->row_starts[content->nrows] * sizeof(PulsarRegistration *));
+	for (int row = 0; row < content->nrows; row++)
+	{
+		for (int i = content->row_starts[row]; i < content->row_starts[row + 1]; i++)
+			schemas[i] = content->schemas[row];
+	}
+	return schemas;
 }
 
 /* Frees the content's messages. */
@@ -75,8 +112,9 @@ create(const PulsarClaim *claim, const XLogRecPtr *rows, Content *content)
 	shipment->claim.nrows = nrows;
 	shipment->claim.rows = copy_to(context, rows, nrows * sizeof(XLogRecPtr));
 	shipment->row_starts = copy_to(context, content->row_starts, (nrows + 1) * sizeof(int));
-	shipment->cargo = pulsar_batch(claim, pulsar_bytes_of(&content->messages),
-								   content->row_starts[nrows], content->enqueued_at, context);
+	shipment->cargo =
+		pulsar_batch(claim, pulsar_bytes_of(&content->messages), content->row_starts[nrows],
+					 schemas_by_message(content), content->enqueued_at, context);
 	shipment->bytes = (int64) MemoryContextMemAllocated(context, false);
 	shipment->large = content->large;
 	pfree(content->messages.data);
@@ -100,7 +138,7 @@ PulsarShipment *
 pulsar_shipment_gather(PulsarBacklog *backlog, const PulsarClaim *terms)
 {
 	int full_bytes = terms->batching == PULSAR_BATCH_BY_KEY ? FULL_BYTES_BY_KEY : FULL_BYTES;
-	Content content = empty_content(FULL_ROWS, backlog->large_ok);
+	Content content = empty_content(FULL_ROWS, backlog->large_ok, backlog->registrar);
 	XLogRecPtr rows[FULL_ROWS];
 	PulsarClaim claim = *terms;
 	PulsarShipment *shipment;
@@ -164,9 +202,10 @@ pulsar_backlog_short_since(const PulsarBacklog *backlog, const PulsarClaim *term
 }
 
 PulsarShipment *
-pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim, bool large_ok)
+pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim, bool large_ok,
+					 PulsarRegistrar *registrar)
 {
-	Content content = empty_content(claim->nrows, large_ok);
+	Content content = empty_content(claim->nrows, large_ok, registrar);
 	PulsarShipment *shipment;
 	ListCell *cell;
 
@@ -177,6 +216,13 @@ pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim, bool large_ok)
 	foreach(cell, shipment->cargo.parcels)
 		((PulsarParcel *) lfirst(cell))->send.attempted = true;
 	return shipment;
+}
+
+bool
+pulsar_may_use_name(const List *shipments, const char *name)
+{
+	return shipments == NIL ||
+		   strcmp(((PulsarShipment *) llast(shipments))->claim.producer_name, name) == 0;
 }
 
 bool

@@ -7,6 +7,7 @@
 
 #include "store/topic.h"
 #include "worker/batcher.h"
+#include "worker/registrar.h"
 
 /* A row of more than this is "large", and the worker holds only one such at a time. */
 #define PULSAR_LARGE_ROW (8 * 1024 * 1024)
@@ -33,11 +34,13 @@ typedef struct PulsarBacklog
 	PulsarOutboxKey from;  /* none is before this */
 	const List *shipments; /* which have claimed the others */
 	bool large_ok;
+	PulsarRegistrar *registrar;
 } PulsarBacklog;
 
 /*
  * Gathers ripe rows under the claim "terms", and moves backlog->from to the first row that it
- * leaves.  NULL if there are none.  Writes nothing.
+ * leaves.  It stops at one whose schema the registrar lacks.  NULL if there are none.  Writes
+ * nothing.
  */
 extern PulsarShipment *pulsar_shipment_gather(PulsarBacklog *backlog, const PulsarClaim *terms);
 
@@ -45,9 +48,15 @@ extern PulsarShipment *pulsar_shipment_gather(PulsarBacklog *backlog, const Puls
 extern TimestampTz pulsar_backlog_short_since(const PulsarBacklog *backlog,
 											  const PulsarClaim *terms);
 
-/* Rebuilds the shipment of a stored claim.  NULL if it is large, unless "large_ok". */
+/*
+ * Rebuilds the shipment of a stored claim.  NULL if it is large, unless "large_ok"; or if the
+ * registrar lacks one of its schemas.
+ */
 extern PulsarShipment *pulsar_shipment_load(PulsarPlace place, const PulsarClaim *claim,
-											bool large_ok);
+											bool large_ok, PulsarRegistrar *registrar);
+
+/* Claims under another name must finish first, or the broker could store them out of order. */
+extern bool pulsar_may_use_name(const List *shipments, const char *name);
 
 /* Whether every parcel is stored; or with "or_returned", stored or returned. */
 extern bool pulsar_shipment_finished(const PulsarShipment *shipment, bool or_returned);

@@ -299,14 +299,6 @@ keep(PulsarShipper *shipper, PulsarShipment *shipment)
 	shipper->next_claim = shipment->claim.number + 1;
 }
 
-/* Claims under another name must finish first, or the broker could store them out of order. */
-static bool
-may_use_name(const PulsarShipper *shipper, const char *name)
-{
-	return shipper->shipments == NIL ||
-		   strcmp(((PulsarShipment *) llast(shipper->shipments))->claim.producer_name, name) == 0;
-}
-
 /* Returns whether it made progress. */
 static bool
 load_claim(PulsarShipper *shipper)
@@ -329,8 +321,9 @@ load_claim(PulsarShipper *shipper)
 		pulsar_work_commit();
 		return true;
 	}
-	if (!may_use_name(shipper, claim.producer_name) ||
-		(shipment = pulsar_shipment_load(shipper->place, &claim, !holding_large)) == NULL)
+	if (!pulsar_may_use_name(shipper->shipments, claim.producer_name) ||
+		(shipment = pulsar_shipment_load(shipper->place, &claim, !holding_large,
+										 &shipper->outlet.registrar)) == NULL)
 		return false;
 
 	/* The worker that committed it may have died before it was durable. */
@@ -408,7 +401,8 @@ make_claim(PulsarShipper *shipper)
 							 .tail = shipper->tail,
 							 .from = shipper->unclaimed_from,
 							 .shipments = shipper->shipments,
-							 .large_ok = !holding_large};
+							 .large_ok = !holding_large,
+							 .registrar = &shipper->outlet.registrar};
 	PulsarShipment *shipment;
 	PulsarClaim terms;
 	int messages;
@@ -419,7 +413,7 @@ make_claim(PulsarShipper *shipper)
 	terms = pulsar_send_terms_claim(&shipper->terms, shipper->state, shipper->outlet.topic);
 	terms.number = shipper->next_claim;
 	terms.batch_bytes = Min(terms.batch_bytes, shipper->batch_bytes);
-	if (shipper->terms.paused || !may_use_name(shipper, terms.producer_name) ||
+	if (shipper->terms.paused || !pulsar_may_use_name(shipper->shipments, terms.producer_name) ||
 		lingers(shipper, &backlog, &terms))
 		return false;
 
@@ -449,14 +443,15 @@ has_room(const PulsarShipper *shipper)
 																		 : MAX_SMALL_SHIPMENTS);
 }
 
-/* Says whether the number of partitions is known. */
+/* Says whether the outlet is ready. */
 static bool
 describe(PulsarShipper *shipper)
 {
-	const PulsarError *error = pulsar_outlet_describe(&shipper->outlet, shipper->place, pass->now);
+	const PulsarError *error = pulsar_outlet_describe(&shipper->outlet, shipper->place, pass->now,
+													  shipper->shipments == NIL);
 
 	if (error == NULL)
-		return shipper->outlet.topic->partitions >= 0;
+		return pulsar_outlet_ready(&shipper->outlet);
 	if (error->lasting)
 		fail(shipper, error);
 	else
@@ -518,7 +513,8 @@ stage(void *arg)
 
 	if (!follow_writers(shipper) || !has_work(shipper) || !describe(shipper) || !has_room(shipper))
 		return;
-	if (shipper->recovering ? load_claim(shipper) : make_claim(shipper))
+	if ((shipper->recovering ? load_claim(shipper) : make_claim(shipper)) ||
+		shipper->outlet.registrar.wanted)
 		pulsar_again_in(pass, 0);
 }
 

@@ -1,0 +1,139 @@
+/*
+ * embedded_registry.c
+ *	  The embedded engine's registry of schemas, which judges a new one as a broker does.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "log/embedded.h"
+#include "log/registry.h"
+#include "store/policy.h"
+#include "store/schema.h"
+
+/* The choices of the policy schema_compatibility. */
+typedef struct Rule
+{
+	const char *name;
+	bool backward;	 /* the new schema must read what the old wrote */
+	bool forward;	 /* the old must read what the new writes */
+	bool transitive; /* that goes for every version, and not only the latest */
+	bool never;
+} Rule;
+
+static const Rule rules[] = {
+	{"full", true, true},
+	{"backward", true, false},
+	{"forward", false, true},
+	{"full_transitive", true, true, true},
+	{"backward_transitive", true, false, true},
+	{"forward_transitive", false, true, true},
+	{"always_compatible"},
+	{"always_incompatible", .never = true},
+};
+
+static const Rule *
+rule_of(PulsarPlace place)
+{
+	const char *name =
+		pulsar_policy_text(pulsar_policies_read(place, NULL, NULL), "schema_compatibility");
+
+	for (size_t i = 0; i < lengthof(rules); i++)
+	{
+		if (pulsar_same_text(name, rules[i].name))
+			return &rules[i];
+	}
+	return &rules[0];
+}
+
+bool
+pulsar_embedded_schema(PulsarLogTopic *topic, int64 version, PulsarRegistration *found,
+					   PulsarError *error)
+{
+	*found = pulsar_schema_read((PulsarPlace){PULSAR_EMBEDDED, topic->name}, version);
+	pulsar_clear_error(error);
+	return true;
+}
+
+/* Why "schema" cannot follow "old"; or NULL. */
+static const char *
+objection(const Rule *rule, const PulsarSchema *schema, const PulsarSchema *old)
+{
+	const char *problem = rule->never ? "no change is allowed" : NULL;
+
+	if (problem == NULL && rule->backward)
+		problem = pulsar_schema_cannot_read(schema, old);
+	if (problem == NULL && rule->forward)
+		problem = pulsar_schema_cannot_read(old, schema);
+	return problem;
+}
+
+static void
+judge(const Rule *rule, const PulsarSchema *schema, const List *versions, PulsarError *error)
+{
+	ListCell *cell;
+
+	foreach(cell, versions)
+	{
+		const PulsarRegistration *old = lfirst(cell);
+		const char *problem = objection(rule, schema, pulsar_schema_parse(old->schema));
+
+		CHECK_FOR_INTERRUPTS();
+		if (problem)
+		{
+			pulsar_set_fault(error, PULSAR__FAULT__INCOMPATIBLE_SCHEMA,
+							 psprintf("version %lld and the rule \"%s\" forbid this one: %s",
+									  (long long) old->version, rule->name, problem));
+			return;
+		}
+		if (!rule->transitive)
+			return;
+	}
+}
+
+/* The version that the schema has already, if any. */
+static int64
+find(const PulsarSchema *schema, const List *versions)
+{
+	ListCell *cell;
+
+	foreach(cell, versions)
+	{
+		const PulsarRegistration *old = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		if (pulsar_schemas_equal(schema, pulsar_schema_parse(old->schema)))
+			return old->version;
+	}
+	return PULSAR_NO_VERSION;
+}
+
+bool
+pulsar_embedded_register(PulsarLogTopic *topic, PulsarRegistration *registration,
+						 const PulsarSendLimits *limits, PulsarError *error)
+{
+	PulsarPlace place = {PULSAR_EMBEDDED, topic->name};
+	const PulsarSchema *schema = pulsar_schema_parse(registration->schema);
+	List *versions;
+
+	pulsar_clear_error(error);
+	if (!pulsar_schemas_lock(place))
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("an open transaction is changing the topic's schemas"));
+	if (pulsar_ledger_partitions(topic->name) < 0)
+	{
+		pulsar_set_fault(error, PULSAR__FAULT__NO_TOPIC, NULL);
+		return false;
+	}
+
+	versions = pulsar_schemas_read(place);
+	if ((registration->version = find(schema, versions)) != PULSAR_NO_VERSION)
+		return true;
+	judge(rule_of(place), schema, versions, error);
+	if (pulsar_failed(error))
+		return false;
+	registration->version =
+		versions == NIL ? 0 : ((PulsarRegistration *) linitial(versions))->version + 1;
+	pulsar_schema_insert(place, *registration);
+	return true;
+}

@@ -1,0 +1,75 @@
+/*
+ * registry.c
+ *	  Using a log's registry of schemas from a backend, and understanding what it holds.
+ */
+#include "postgres.h"
+
+#include "log/registry.h"
+#include "log/wait.h"
+
+PulsarRegistration
+pulsar_log_await_schema(PulsarLogTopic *topic, int64 version)
+{
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarRegistration found;
+	PulsarError error;
+
+	while (!pulsar_log_schema(topic, version, &found, &error))
+		pulsar_log_wait(topic, since, &error, "read a schema of topic");
+	return found;
+}
+
+int64
+pulsar_log_await_registration(PulsarLogTopic *topic, PulsarBytes schema)
+{
+	static const PulsarSendLimits limits = {0};
+	PulsarRegistration *registration =
+		MemoryContextAlloc(topic->log->context, sizeof(PulsarRegistration));
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarError error;
+
+	*registration = (PulsarRegistration){schema, PULSAR_NO_VERSION};
+	while (!pulsar_log_register(topic, registration, &limits, &error))
+		pulsar_log_wait(topic, since, &error, "register a schema for topic");
+	return registration->version;
+}
+
+Pulsar__Schema *
+pulsar_schema_open(PulsarBytes packed)
+{
+	Pulsar__Schema *schema = pulsar_schema_unpack(packed);
+
+	if (schema == NULL)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("could not read a stored schema: its format is of an unknown version"));
+	return schema;
+}
+
+PulsarSchema *
+pulsar_schema_parse(PulsarBytes packed)
+{
+	PulsarSchemaProperty *properties;
+	Pulsar__Schema *schema;
+
+	if (packed.data == NULL)
+		return NULL;
+	schema = pulsar_schema_open(packed);
+	properties = palloc(schema->n_properties * sizeof(PulsarSchemaProperty));
+	for (size_t i = 0; i < schema->n_properties; i++)
+		properties[i] =
+			(PulsarSchemaProperty){schema->properties[i]->name, schema->properties[i]->value};
+	return pulsar_schema(schema->type, (const char *) schema->definition.data,
+						 (int) schema->definition.len, properties, (int) schema->n_properties);
+}
+
+PulsarBytes
+pulsar_schema_define(int type, const char *definition, PulsarBytes like)
+{
+	Pulsar__Schema schema = PULSAR__SCHEMA__INIT;
+
+	if (like.data)
+		schema = *pulsar_schema_open(like);
+	schema.type = type;
+	schema.definition = (ProtobufCBinaryData){strlen(definition), (uint8 *) definition};
+	return pulsar_schema_pack(schema);
+}
