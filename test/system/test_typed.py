@@ -1,0 +1,282 @@
+"""Typed messages between foreign tables and the official clients, and schemas under faults."""
+
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import psycopg
+import pulsar
+import pytest
+from pulsar.schema import AvroSchema
+
+from kit import java
+from kit.broker import rest_name
+from kit.database import Database
+from kit.outside import TIMEOUT_MS
+from kit.polling import poll
+
+ID = {"name": "id", "type": "long"}
+NOTE = {"name": "note", "type": "string", "default": "none"}
+
+
+def record(*fields):
+    return {"type": "record", "name": "Order", "fields": list(fields)}
+
+
+def avro(definition):
+    return AvroSchema(None, schema_definition=definition)
+
+
+def send(outside, topic, definition, *values):
+    outside.produce(topic, ({"content": value} for value in values), schema=avro(definition))
+
+
+def receive(outside, topic, definition):
+    client = outside.client()
+    try:
+        reader = client.create_reader(topic, pulsar.MessageId.earliest, schema=avro(definition))
+        values = []
+        while reader.has_message_available():
+            values.append(reader.read_next(TIMEOUT_MS).value())
+        return values
+    finally:
+        client.close()
+
+
+def latest(db, topic):
+    return db.value(
+        "SELECT definition FROM pulsar.schemas(%s) ORDER BY version DESC LIMIT 1", topic
+    )
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_java_both_ways(broker, broker_db, topic):
+    db = broker_db
+    names = ["avro", "json", "inline", "separated", "string", "double", "instant"]
+    for name in names:
+        db.create_topic(topic + name)
+    before_1970 = datetime(1969, 12, 31, 23, 59, 58, 250001, UTC)
+    order = '"orderId", total, "placedAt", tags, note'
+    first = (1, Decimal("-12.340"), before_1970, ["é"], None)
+    second = (2, *first[1:4], "new")
+    third = "3, 0.50, '2024-01-02 08:34:05.123456+05:30', '{a,b}', 'ours'"
+
+    command = java.command(broker, "Records", topic)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            assert b"ready\n" in process.stdout
+            listed = ", ".join(f'"{topic}{name}"' for name in names)
+            db.sql(
+                f'IMPORT FOREIGN SCHEMA "public/default" LIMIT TO ({listed})'
+                " FROM SERVER pulsar INTO public; SET TimeZone = 'Asia/Kolkata'"
+            )
+            for name in names:
+                db.sql(f'ALTER FOREIGN TABLE "{topic}{name}" RENAME TO t_{name}')
+
+            for name in "avro", "json":
+                assert db.sql(f"SELECT {order} FROM t_{name}") == [first, second]
+                db.sql(f"INSERT INTO t_{name} ({order}) VALUES ({third})")
+            db.sql("ALTER FOREIGN TABLE t_avro ADD extra int")
+            db.sql(f"INSERT INTO t_avro ({order}, extra) VALUES ({third}, 1)")
+            for name in "inline", "separated":
+                assert db.sql(f"SELECT key, {order} FROM t_{name}") == [(7, *second)]
+                value = db.value("SELECT value FROM pulsar.read(%s)", topic + name)
+                assert (value["key"], value["value"]["note"]) == (7, "new")
+                db.sql(f"INSERT INTO t_{name} (key, {order}) VALUES (8, {third})")
+            for name, value in ("string", "né"), ("double", -1.5), ("instant", before_1970):
+                assert db.column(f"SELECT value FROM t_{name}") == [value]
+                db.sql(f"INSERT INTO t_{name} VALUES (%s)", value)
+            db.flush()
+            output = process.communicate(b"\n", timeout=120)[0].decode()
+        finally:
+            process.kill()
+
+    theirs = "-12.340 1969-12-31T23:59:58.250001Z [é]"
+    ours = "3 0.50 2024-01-02T03:04:05.123456Z [a, b] ours"
+    orders = [f"1 {theirs} null", f"2 {theirs} new", ours]
+    expected = {
+        "avro": [*orders, ours],
+        "json": orders,
+        "inline": [f"7={orders[1]}", f"8={ours}"],
+        "separated": [f"7={orders[1]}", f"8={ours}"],
+        "string": ["né"] * 2,
+        "double": ["-1.5"] * 2,
+        "instant": ["1969-12-31T23:59:58.250001Z"] * 2,
+    }
+    assert [line for line in output.splitlines() if line.startswith("> ")] == [
+        f"> {name} {text}" for name in names for text in expected[name]
+    ]
+
+
+def test_python_both_ways(broker_db, outside, topic):
+    """Null, absent, empty and tombstone, in one scan over two versions."""
+    db = broker_db
+    db.create_topic(topic)
+    nullable = {"name": "name", "type": ["null", "string"], "default": None}
+    send(outside, topic, record(ID, nullable), {"id": 1, "name": None})
+    send(outside, topic, record(ID, nullable, NOTE), {"id": 2, "name": "", "note": ""})
+    columns = "id int, name text, note text, _schema_version bigint"
+    db.foreign_table("t", columns, topic=topic)
+    db.sql("INSERT INTO t VALUES (3, 'é', 'ours')")
+    db.flush()
+    assert receive(outside, topic, record(ID, nullable, NOTE)) == [
+        {"id": 1, "name": None, "note": "none"},
+        {"id": 2, "name": "", "note": ""},
+        {"id": 3, "name": "é", "note": "ours"},
+    ]
+
+    db.sql("SELECT pulsar.publish(%s, NULL::bytea)", topic)
+    rows = [(1, None, "none", 0), (2, "", "", 1), (3, "é", "ours", 1), (None,) * 4]
+    assert db.sql("TABLE t") == rows
+    db.foreign_table("backlog", columns, topic=topic, subscription="s")
+    assert [db.sql("SELECT * FROM pulsar.consume(NULL::backlog, 1)")[0] for _ in rows] == rows
+
+
+def test_times_under_a_schema_of_ours(broker_db, outside, topic):
+    """Units, dates before 1970 and a connection not in UTC; and a broker that demands a schema."""
+    db = broker_db
+    db.create_topic(topic)
+    outside.broker.rest("POST", f"{rest_name(topic)}/schemaValidationEnforced", True)
+    columns = "us timestamptz, ms timestamptz OPTIONS (unit 'ms'), day date, ratio float8"
+    db.foreign_table("t", columns, topic=topic, format="avro")
+    db.sql("SET TimeZone = 'America/St_Johns'; SET DateStyle = 'SQL, DMY'")
+    moment = "'1960-02-29 12:00:00.123456+00'"
+    db.sql(f"INSERT INTO t VALUES ({moment}, {moment}, '1901-12-13', '-Infinity')")
+    for values in "'infinity'", "NULL, NULL, '-infinity'":
+        with pytest.raises(psycopg.DataError):
+            db.sql(f"INSERT INTO t VALUES ({values})")
+    db.sql("ALTER FOREIGN TABLE t ADD later int; INSERT INTO t (later) VALUES (1)")
+
+    us = datetime(1960, 2, 29, 12, 0, 0, 123456, UTC)
+    old = (us, us.replace(microsecond=123000), date(1901, 12, 13), float("-inf"), None)
+    rows = [old, (None, None, None, None, 1)]
+    assert [tuple(each.values()) for each in receive(outside, topic, latest(db, topic))] == rows
+    db.sql("SET DateStyle = ISO")
+    assert db.sql("TABLE t") == rows
+
+
+def test_protobuf_is_only_bytes(broker, broker_db, outside, topic):
+    db = broker_db
+    db.create_topic(topic)
+    schema = pulsar.schema.BytesSchema()
+    kind = type(schema.schema_info().schema_type()).PROTOBUF
+    pulsar.schema.Schema.__init__(schema, bytes, kind, record(ID), "PROTOBUF")
+    outside.produce(topic, [{"content": b"\x08\x01"}], schema=schema)
+
+    db.sql(
+        f'IMPORT FOREIGN SCHEMA "public/default" LIMIT TO ("{topic}")'
+        " FROM SERVER pulsar INTO public"
+    )
+    assert db.column(f'SELECT _payload FROM "{topic}"') == [b"\x08\x01"]
+    db.foreign_table("t", "id int, _value jsonb", topic=topic)
+    for statement in "SELECT id FROM t", "SELECT _value FROM t", "INSERT INTO t VALUES (1)":
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match="Protobuf"):
+            db.sql(statement)
+    assert "Protobuf" in db.value("SELECT error FROM pulsar.read(%s)", topic)
+
+
+def test_another_tool_makes_the_topic_again(broker, broker_db, outside, topic):
+    """Version 0 then means another schema, both to a consumer and to the worker's producer."""
+    db = broker_db
+    db.create_topic(topic)
+    db.foreign_table("t", "a text, b text", topic=topic, format="avro")
+    db.foreign_table("backlog", "a text, b text", topic=topic, subscription="s")
+    db.sql("INSERT INTO t VALUES ('a', 'b')")
+    assert db.sql("SELECT * FROM pulsar.consume(NULL::backlog)") == [("a", "b")]
+    fields = latest(db, topic)["fields"]
+    swapped = {"type": "record", "name": "Row", "fields": fields[::-1]}
+
+    with frozen(db.worker()):
+        broker.rest("DELETE", f"{rest_name(topic)}?force=true")
+        broker.create_topic(topic)
+        send(outside, topic, swapped, {"a": "a2", "b": "b2"})
+        db.sql("INSERT INTO t VALUES ('a3', 'b3')")
+
+    rows = []
+    take = "SELECT * FROM pulsar.consume(NULL::backlog, wait => '1 s')"
+    poll(lambda: rows.extend(db.sql(take)) or len(rows) >= 2)
+    assert rows == [("a2", "b2"), ("a3", "b3")]
+
+
+def test_insert_needs_no_broker_and_a_resend_is_identical(proxied_db, proxy, outside, topic):
+    db = proxied_db
+    db.create_topic(topic)
+    proxy.close()
+    db.foreign_table("t", "id int, _schema_version bigint", topic=topic, format="avro")
+    db.sql("INSERT INTO t VALUES (0)")
+    proxy.open()
+    db.flush()
+
+    proxy.hold("replies")
+    for n in range(1, 10, 3):
+        db.sql(
+            "INSERT INTO t VALUES (%s), (%s); SELECT pulsar.publish(%s, %s::text)",
+            *(n, n + 1, topic, f'{{"id": {n + 2}}}'),
+        )
+    poll(lambda: outside.broker.received(topic) > 1)
+    db.kill_worker()
+    proxy.cut()
+    proxy.release()
+    db.flush()
+    db.sql("ALTER FOREIGN TABLE t OPTIONS (DROP format)")
+    assert db.sql("TABLE t") == [(n, None if n and n % 3 == 0 else 0) for n in range(10)]
+
+
+def test_the_worker_learns_a_schema_that_came_later(broker_db, outside, topic):
+    db = broker_db
+    db.create_topic(topic)
+    db.foreign_table("t", "id int", topic=topic, format="avro")
+    send(outside, topic, record(ID), {"id": 1})
+    db.sql("INSERT INTO t VALUES (2)")
+    state = "SELECT state FROM pulsar.status WHERE kind = 'publish'"
+    poll(lambda: db.value(state) == "blocked")
+    assert db.value("SELECT pulsar.discard_outbox(%s)", topic) == 1
+
+    db.sql("INSERT INTO t VALUES (3)")
+    db.flush()
+    assert receive(outside, topic, record(ID)) == [{"id": 1}, {"id": 3}]
+
+
+def test_a_deleted_schema(broker, broker_db, outside, topic):
+    db = broker_db
+    db.create_topic(topic)
+    db.sql("SELECT pulsar.create_schema(%s, 'string')", topic)
+    db.foreign_table("t", "a int, b int", topic=topic)
+    db.sql("INSERT INTO t VALUES (1, 2)")
+    db.flush()
+    broker.rest("DELETE", f"schemas/public/default/{topic}/schema?force=true")
+    with pytest.raises(psycopg.errors.UndefinedObject, match="0 of the topic's schema"):
+        db.sql("TABLE t")
+    db.sql("ALTER FOREIGN TABLE t OPTIONS (format 'json')")
+    assert db.sql("TABLE t") == [(1, 2)]
+
+
+def test_schemas_survive_a_dump(cluster, db, topic):
+    """The embedded registry and an unsent row with a large schema, into another encoding."""
+    db.create_topic(topic)
+    wide = ", ".join(f"c{n}_{n * 7919**9:x} int" for n in range(150))
+    db.foreign_table("t", f"name text, {wide}", topic=topic, format="avro")
+    db.sql("INSERT INTO t VALUES ('é')")
+    db.flush()
+    db.sql("SELECT pulsar.pause(%s)", topic)
+    db.sql("ALTER FOREIGN TABLE t ADD later int; INSERT INTO t (name, later) VALUES ('ü', 1)")
+
+    copy = Database.create(cluster, extension=False, encoding="LATIN1")
+    try:
+        db.restore_into(copy)
+        copy.sql("SELECT pulsar.resume(%s)", topic)
+        assert copy.sql("SELECT name, later FROM t") == [("é", None), ("ü", 1)]
+        assert copy.column("SELECT version FROM pulsar.schemas(%s)", topic) == [0, 1]
+    finally:
+        copy.drop()
