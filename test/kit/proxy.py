@@ -51,6 +51,14 @@ class Proxy:
             self._sockets.clear()
             self._changed.notify_all()
 
+    def half_close(self) -> None:
+        """Each client reads the end of its stream, though it can still write."""
+        with self._changed:
+            for each in self._sockets:
+                with suppress(OSError):
+                    if each.getsockname()[1] == self.port:
+                        each.shutdown(socket.SHUT_WR)
+
     def hold(self, *directions: Direction) -> None:
         """Holds back these directions, and lets the other flow."""
         with self._changed:
