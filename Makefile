@@ -41,8 +41,8 @@ SERVER_STAMP = build/server$(subst /,-,$(includedir_server)).stamp
 $(SERVER_STAMP):
 	@$(MKDIR_P) build && rm -f build/server*.stamp && touch $@
 
-include test/unit/unit.mk test/formats/probe.mk test/fuzz/fuzz.mk
-TEST_OBJS = $(UNIT_OBJS) $(PROBE_OBJS) $(FUZZ_OBJS)
+include test/unit/unit.mk test/formats/probe.mk test/fuzz/fuzz.mk test/torture/hazard.mk
+TEST_OBJS = $(UNIT_OBJS) $(PROBE_OBJS) $(FUZZ_OBJS) $(HAZARD_OBJS)
 
 $(OBJS) $(TEST_OBJS): override CFLAGS += -MMD -MP
 $(OBJS) $(TEST_OBJS): $(SERVER_STAMP) | $(PROTO).h
@@ -54,8 +54,8 @@ print-%:
 endif
 
 # These install the packages that they need, and use a private server.  See docs/testing.md.
-.PHONY: demo demo-broker test lint bench fuzz dist
-demo test lint bench fuzz dist:
+.PHONY: demo demo-broker test lint bench fuzz dist torture
+demo test lint bench fuzz dist torture:
 	@scripts/$@ $(ARGS)
 demo-broker:
 	@scripts/demo --broker

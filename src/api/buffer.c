@@ -22,6 +22,7 @@
 #include "api/target.h"
 #include "api/xact.h"
 #include "log/wait.h"
+#include "store/hazard.h"
 #include "store/policy.h"
 #include "store/server.h"
 #include "wire/batch.h"
@@ -405,7 +406,8 @@ pulsar_buffer_subabort(int level)
 	epoch++;
 	if (buffer == NULL || buffer->innermost == NULL || buffer->innermost->level != level)
 		return;
-	buffer->length = buffer->innermost->start;
+	if (!PULSAR_PLANTED("ignore_savepoint"))
+		buffer->length = buffer->innermost->start;
 	buffer->written = buffer->innermost->written;
 	leave_level();
 }

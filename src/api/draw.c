@@ -21,6 +21,7 @@
 #include "log/wait.h"
 #include "store/clock.h"
 #include "store/gate.h"
+#include "store/hazard.h"
 
 /* How often a call that waits looks for new topics that match its pattern. */
 #define EXPAND_MS 1000
@@ -185,6 +186,7 @@ take_round(Drawing *drawing)
 		if (tap->take.portions == NIL)
 			continue;
 		ConditionVariableCancelSleep();
+		PULSAR_CRASH_POINT("leased");
 		foreach(cell, tap->take.portions)
 			emit(drawing, tap, lfirst(cell));
 		tap->attendance.since = GetCurrentTimestamp();

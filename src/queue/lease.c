@@ -20,6 +20,7 @@
 #include "queue/window.h"
 #include "store/clock.h"
 #include "store/dead_letter.h"
+#include "store/hazard.h"
 #include "store/process.h"
 
 /* Applications' advisory locks have 1 or 2 in this field. */
@@ -341,7 +342,11 @@ void
 pulsar_lease_pre_commit(void)
 {
 	for (Hold *hold = holds; hold; hold = hold->next)
-		record_consumption(hold->subscription);
+	{
+		if (!PULSAR_PLANTED("record_nothing"))
+			record_consumption(hold->subscription);
+		PULSAR_CRASH_POINT("committing");
+	}
 	committer = GetTopTransactionIdIfAny();
 }
 
@@ -403,6 +408,7 @@ pulsar_lease_commit(void)
 	{
 		PulsarSubscription *subscription = holds->subscription;
 
+		PULSAR_CRASH_POINT("committed");
 		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 		wake |= !subscription->polling;
 		subscription->commit_lsn = Max(subscription->commit_lsn, XactLastCommitEnd);

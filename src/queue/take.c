@@ -11,6 +11,7 @@
 #include "queue/take.h"
 #include "queue/window.h"
 #include "store/clock.h"
+#include "store/hazard.h"
 #include "store/process.h"
 
 /* How much one take copies, and how far it looks past blocked keys, while it holds the lock. */
@@ -154,7 +155,7 @@ take_locked(Taking *taking, uint64 request, int64 now)
 	PulsarChoice *choice = &taking->choice;
 	PulsarTake *result = &taking->result;
 
-	choice->type = subscription->terms.type;
+	choice->type = PULSAR_PLANTED("ignore_type") ? PULSAR_SHARED : subscription->terms.type;
 	choice->keys = pulsar_address(subscription->keys);
 	for (int i = 0; i < width; i++)
 	{

@@ -11,6 +11,7 @@
 #include "postgres.h"
 
 #include "queue/window.h"
+#include "store/hazard.h"
 #include "store/settings.h"
 
 /* More than this ahead of its consumers does a subscription no good. */
@@ -433,6 +434,8 @@ pulsar_window_find(const PulsarWindow *window, const PulsarRun *run)
 void
 pulsar_window_reopen(PulsarWindow *window)
 {
+	if (PULSAR_PLANTED("offer_once"))
+		return;
 	window->next_free = window->head;
 	window->stale |= window->incomplete;
 }

@@ -12,6 +12,7 @@
 
 #include "queue/window.h"
 #include "store/dead_letter.h"
+#include "store/hazard.h"
 #include "store/policy.h"
 #include "store/process.h"
 #include "store/work.h"
@@ -296,8 +297,10 @@ pulsar_burial_run(PulsarBurial *burial, PulsarPass *pass)
 	{
 		if (!bury(burial, pass, &doomed))
 			break;
+		PULSAR_CRASH_POINT("burying");
 		pulsar_work_commit();
 		mark_buried(subscription, &doomed);
+		PULSAR_CRASH_POINT("buried");
 		pulsar_burial_stop(burial);
 		if (burial->dead_letter_topic)
 			(void) pulsar_request_shipping();

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "queue/window.h"
+#include "store/hazard.h"
 #include "store/work.h"
 #include "worker/feed.h"
 
@@ -46,6 +47,7 @@ tell(PulsarFeed *feed)
 	if (!feed->transactional && !pulsar_durable(feed->live.tell_after))
 		return false;
 
+	PULSAR_CRASH_POINT("acknowledging");
 	for (int i = 0; i < to_tell->count; i++)
 		feed->stream->acknowledge(feed->stream, pulsar_range(to_tell, i));
 	pulsar_ranges_merge(&feed->live.told, to_tell);
@@ -152,6 +154,8 @@ pulsar_feed_fold(PulsarFeed *feed)
 	publish_time = partition->publish_time;
 	pulsar_feed_unlock(feed);
 
+	PULSAR_CRASH_POINT("acknowledged");
+
 	/* The rows, not shared memory, say what to store: so a commit under way is not lost. */
 	cursor = pulsar_cursor_read(name, feed->partition, true);
 	cursor.publish_time = Max(cursor.publish_time, publish_time);
@@ -159,7 +163,9 @@ pulsar_feed_fold(PulsarFeed *feed)
 	(void) pulsar_rules_untold(cursor.done, feed->live.told, feed->stream->cumulative, 1, &untold);
 	pulsar_cursor_insert(name, feed->partition, &cursor, untold->count == 0);
 	feed->stream->checkpoint(feed->stream);
+	PULSAR_CRASH_POINT("folding");
 	pulsar_work_commit();
+	PULSAR_CRASH_POINT("folded");
 
 	feed->folded_commits = commits;
 	feed->must_fold = false;

@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "store/fence.h"
+#include "store/hazard.h"
 #include "store/server.h"
 #include "store/settings.h"
 #include "store/work.h"
@@ -226,12 +227,15 @@ retire(PulsarShipper *shipper)
 
 		if (!pulsar_shipment_finished(shipment, false))
 			break;
+		PULSAR_CRASH_POINT("sent");
 		messages += settle(shipper, shipment);
 		count++;
 	}
 	if (count == 0)
 		return;
+	PULSAR_CRASH_POINT("deleting");
 	pulsar_work_commit();
+	PULSAR_CRASH_POINT("deleted");
 	while (count-- > 0)
 		free_first_shipment(shipper);
 	report(shipper, messages);
@@ -380,15 +384,22 @@ commit_shipment(PulsarShipper *shipper, PulsarShipment *shipment)
 	if (!shipper->outlet.link->log->transactional)
 	{
 		pulsar_claim_insert(shipper->place, &shipment->claim);
+		PULSAR_CRASH_POINT("claiming");
 		pulsar_work_commit();
+		PULSAR_CRASH_POINT("claimed");
 		shipment->commit_lsn = XactLastCommitEnd;
 		keep(shipper, shipment);
 		return 0;
 	}
 
-	pulsar_outlet_dispatch(&shipper->outlet, shipment);
+	if (PULSAR_PLANTED("delete_unsent"))
+		pulsar_shipment_write_off(shipment);
+	else
+		pulsar_outlet_dispatch(&shipper->outlet, shipment);
 	messages = pulsar_shipment_settle(shipper->state, shipment, true);
+	PULSAR_CRASH_POINT("appending");
 	pulsar_work_commit();
+	PULSAR_CRASH_POINT("appended");
 	report_guarantee(shipper, PULSAR_EXACTLY_ONCE);
 	return messages;
 }
@@ -542,8 +553,10 @@ send_durable(void *arg)
 		pulsar_outlet_dispatch(&shipper->outlet, shipment);
 		sent = true;
 	}
-	if (sent)
-		(void) poll_writers(shipper);
+	if (!sent)
+		return;
+	PULSAR_CRASH_POINT("sending");
+	(void) poll_writers(shipper);
 }
 
 /* Rows may have come or gone behind its back, so it forgets all that it knew. */

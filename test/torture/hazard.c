@@ -1,0 +1,43 @@
+/*
+ * hazard.c
+ *	  Crash points and planted bugs, which a test arms by making a file in the data directory.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "miscadmin.h"
+
+#include "store/hazard.h"
+
+static const char *
+file_name(const char *kind, const char *name)
+{
+	static char path[MAXPGPATH];
+
+	snprintf(path, sizeof(path), "hazard.%s.%s", kind, name);
+	return path;
+}
+
+/*
+ * Only one process can remove the file, so a point fires once.  SIGKILL costs the server its shared
+ * memory and unwritten WAL.  SIGTERM leaves those for the process's successor to make sense of.
+ */
+void
+pulsar_hazard_crash(const char *point)
+{
+	if (unlink(file_name("kill", point)) == 0)
+		(void) raise(SIGKILL);
+	if (unlink(file_name("terminate", point)) == 0)
+	{
+		(void) raise(SIGTERM);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+bool
+pulsar_hazard_planted(const char *bug)
+{
+	return access(file_name("plant", bug), F_OK) == 0;
+}
