@@ -1,0 +1,1 @@
+"""Random clients, faults and a checker. See docs/testing.md."""

@@ -1,0 +1,56 @@
+"""The runs of `make torture`. This file's name keeps them out of `make test`."""
+
+import pytest
+
+from torture import faults
+from torture.trial import shuffled, torture
+
+
+@pytest.fixture
+def seconds(request):
+    return request.config.getoption("seconds")
+
+
+@pytest.mark.parametrize(
+    ("bug", "kind"),
+    [
+        ("delete_unsent", "lost"),
+        ("record_nothing", "duplicated"),
+        ("ignore_type", "reordered"),
+        ("ignore_savepoint", "aborted"),
+        ("offer_once", "stuck"),
+    ],
+)
+def test_planted_bug_is_caught(new_rig, seed, bug, kind):
+    rig = new_rig()
+    rig.arm("plant", bug)
+    crashes = [faults.crash_at("committed", "kill")] * 3 if bug == "record_nothing" else []
+    anomalies = torture(rig, seed, crashes, calm=1 if crashes else 5, patience=2)
+    assert kind in {anomaly.kind for anomaly in anomalies}
+
+
+def test_termination_at_each_point(engine_rig, seed):
+    rig = engine_rig()
+    crashes = [faults.crash_at(point, "terminate") for point in faults.crash_points(rig)]
+    assert torture(rig, seed, crashes, calm=0.5) == []
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"pulsar.buffer_size": "64kB", "pulsar.idle_detach": "100ms"}],
+    ids=["roomy", "cramped"],
+)
+def test_every_fault(engine_rig, seed, seconds, settings):
+    rig = engine_rig(**settings)
+    chosen = faults.SERVER + [faults.crash_at_any_point, faults.terminate_worker] * 3
+    if rig.brokers:
+        chosen += (faults.NETWORK + faults.BROKER) * 2 + faults.BROKER_RESTARTS
+    assert torture(rig, seed, shuffled(chosen, seed, seconds)) == []
+
+
+def test_two_brokers(new_rig, new_broker, seed, seconds):
+    first = new_broker("--cluster")
+    rig = new_rig(first, new_broker(join=first))
+    chosen = [faults.move_topic] * 6 + faults.BROKER + faults.BROKER_RESTARTS
+    chosen += [faults.terminate_worker, faults.crash_server, faults.crash_at_any_point]
+    assert torture(rig, seed, shuffled(chosen, seed, seconds)) == []
