@@ -79,9 +79,9 @@ pulsar_choice_observe(PulsarChoice *choice, const PulsarRuns *runs)
 static bool
 is_barrier(const PulsarChoice *choice, const PulsarRun *run)
 {
-	if (choice->type == PULSAR_KEY_SHARED && run->state != PULSAR_DOOMED)
-		return !run->keyed && (is_waiting(run) || held_by_another(choice, run));
-	return is_waiting(run);
+	if (choice->type == PULSAR_KEY_SHARED && run->state != PULSAR_DOOMED && run->keyed)
+		return false;
+	return is_waiting(run) || held_by_another(choice, run);
 }
 
 void

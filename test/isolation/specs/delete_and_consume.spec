@@ -30,6 +30,7 @@ setup           { BEGIN; }
 step b_delete   { DELETE FROM contested WHERE n < 5 RETURNING n; }
 # Waits for the other transaction after its scan has read the first message.
 step b_stalled  { DELETE FROM contested WHERE pg_advisory_xact_lock(1) IS NOT NULL RETURNING n; }
+step b_fourth   { DELETE FROM contested WHERE n = 4 RETURNING n; }
 step b_consume  { SELECT * FROM pulsar.consume(NULL::contested); }
 step b_commit   { COMMIT; }
 step b_rollback { ROLLBACK; }
@@ -46,6 +47,9 @@ permutation a_delete b_delete a_rollback b_delete b_commit backlog
 # What DELETE holds keeps a consumer out, as what consume holds does.
 permutation a_delete b_consume b_rollback a_commit backlog
 permutation a_delete a_commit b_consume b_commit backlog
+
+# One that has begun goes on, but not past what a DELETE may yet give back.
+permutation a_consume b_fourth a_consume b_rollback a_consume a_commit backlog
 
 # Messages that are consumed after a DELETE has read them are not reported again.
 permutation a_lock b_stalled a_consume a_commit b_commit backlog
