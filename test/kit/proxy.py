@@ -26,6 +26,7 @@ class Proxy:
         self._target_port = target_port
         self._listener: socket.socket | None = None
         self._sockets: set[socket.socket] = set()
+        self._stranded: set[socket.socket] = set()
         self._held: set[Direction] = set()
         self._waiting: list[Direction] = []
         self._changed = threading.Condition()
@@ -54,15 +55,19 @@ class Proxy:
     def half_close(self) -> None:
         """Each client reads the end of its stream, though it can still write."""
         with self._changed:
-            for each in self._sockets:
-                with suppress(OSError):
-                    if each.getsockname()[1] == self.port:
-                        each.shutdown(socket.SHUT_WR)
+            self._shut_clients(socket.SHUT_WR)
+
+    def strand(self) -> None:
+        """Ends the connections for the clients, and keeps that from the broker until release()."""
+        with self._changed:
+            self._stranded |= self._sockets
+            self._shut_clients(socket.SHUT_RDWR)
 
     def hold(self, *directions: Direction) -> None:
         """Holds back these directions, and lets the other flow."""
         with self._changed:
             self._held = set(directions)
+            self._stranded.clear()
             self._changed.notify_all()
 
     def stall(self) -> None:
@@ -74,6 +79,12 @@ class Proxy:
     def is_holding(self, direction: Direction) -> bool:
         """Whether any bytes are waiting to go that way."""
         return direction in self._waiting
+
+    def _shut_clients(self, how: int) -> None:
+        for each in self._sockets:
+            with suppress(OSError):
+                if each.getsockname()[1] == self.port:
+                    each.shutdown(how)
 
     def _accept(self, listener: socket.socket) -> None:
         with listener, suppress(OSError):
@@ -110,5 +121,7 @@ class Proxy:
                     )
                     self._waiting.remove(direction)
                 sink.sendall(data)
+        with self._changed:
+            self._changed.wait_for(lambda: sink not in self._stranded & self._sockets)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
