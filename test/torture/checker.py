@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 
 class Anomaly(NamedTuple):
-    kind: str  # lost, duplicated, reordered, aborted, stuck, or a client's unexpected error
+    kind: str  # lost, duplicated, reordered, blind, aborted, stuck, or a client's error
     text: str
 
     @classmethod
@@ -23,11 +23,10 @@ class Message(NamedTuple):
 
 @dataclass
 class Consumption:
-    """Of the subscription that is named after its type."""
-
     ordered: list[int] = field(default_factory=list)  # as they arrived
-    unordered: list[int] = field(default_factory=list)  # deleted, replayed, late or dead letters
+    unordered: list[int] = field(default_factory=list)  # those that no promise of order covers
     backlog: list[int] = field(default_factory=list)  # what no call would hand out
+    blind: list[int] = field(default_factory=list)  # taken without seeing their forerunners
 
 
 @dataclass
@@ -37,7 +36,7 @@ class History:
     topic: str
     published: dict[int, Message]
     partitions: list[list[int]]
-    subscriptions: dict[str, Consumption]
+    subscriptions: dict[str, Consumption]  # each but that of the pipes is named after its type
 
 
 def check(history: History) -> Iterator[Anomaly]:
@@ -59,6 +58,7 @@ def check(history: History) -> Iterator[Anomaly]:
             "lost": published.keys() - counts.keys(),
             "duplicated": {id_ for id_, count in counts.items() if count > 1},
             "reordered": {id_ for by in groupings for id_ in overtaken(ordered, by, published)},
+            "blind": found.blind,
             "aborted": counts.keys() - published.keys(),
             "stuck": found.backlog,
         }.items():
@@ -68,7 +68,8 @@ def check(history: History) -> Iterator[Anomaly]:
     stored = [id_ for ids in history.partitions for id_ in ids]
     yield from compare(history.topic, Consumption(stored), by_key, by_partition)
     for kind, found in history.subscriptions.items():
-        groupings = {"shared": [], "key_shared": [by_key]}.get(kind, [by_key, by_partition])
+        serial = [by_key, by_partition]
+        groupings = {"exclusive": serial, "failover": serial, "shared": []}.get(kind, [by_key])
         yield from compare(f"{history.topic}_{kind}", found, *groupings)
 
 

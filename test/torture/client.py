@@ -14,6 +14,7 @@ from torture.rig import LANES, SUBSCRIPTIONS, TOPICS, Rig
 
 ISOLATION = ["READ COMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 LEASE_SECONDS = 0.5
+PUBLISHERS = 2  # of the clients; they keep up the traffic while the others wait for a broker
 
 # A broken connection, a conflict, a spent receipt, a held subscription or lock, a cancel or shutdown.
 EXPECTED = ("08", "40", "55000", "55006", "55P03", "57")
@@ -33,6 +34,7 @@ class Client(threading.Thread):
         self.anomalies: list[Anomaly] = []
         self.done: Counter[str] = Counter()
         self._rig = rig
+        self._only_publishes = number < PUBLISHERS
         self._random = random.Random(f"{seed}/{number}")
         self._stopping = stop
         self._next_id = number * 10**12
@@ -49,6 +51,8 @@ class Client(threading.Thread):
             self.replay: 3,
             self.scan: 1,
         }
+        if self._only_publishes:
+            actions = {self.publish: 10, self.prepare: 1, self.resolve: 2}
         while not self._stopping.wait(self._random.uniform(0, 0.02)):
             (action,) = self._random.choices(list(actions), list(actions.values()))
             try:
@@ -66,6 +70,11 @@ class Client(threading.Thread):
         self._begin()
         self._steps([self._publish] * 2 + [self._consume] * 5 + [self._delete])
         self._sql("COMMIT" if self._chance(0.8) else "ROLLBACK")
+
+    def publish(self) -> None:
+        self._begin()
+        self._steps([self._publish])
+        self._sql("COMMIT" if self._chance(0.9) else "ROLLBACK")
 
     def prepare(self) -> None:
         self._begin()
@@ -115,9 +124,8 @@ class Client(threading.Thread):
         topic, kind = self._random.choice(SUBSCRIPTIONS)
         table = self._random.choice([topic, f"{topic}_{kind}"])
         self._warned = False
-        missing = self._session.column(
-            f"SELECT id FROM published WHERE topic = %s EXCEPT SELECT id FROM {table}", topic
-        )
+        wanted = "SELECT id FROM published WHERE topic = %s AND due IS NULL"
+        missing = self._session.column(f"{wanted} EXCEPT SELECT id FROM {table}", topic)
         if table != topic:
             gone = self._session.column(
                 """SELECT id FROM (SELECT topic, subscription, id FROM consumed UNION ALL

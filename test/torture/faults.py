@@ -1,5 +1,6 @@
 """The faults. Each is mended by the time that it returns."""
 
+import json
 import os
 import random
 import re
@@ -9,11 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+import psycopg
+
 from kit.broker import rest_name
 from kit.database import Database
 from kit.host import ROOT
 from kit.polling import poll
-from torture.rig import Rig
+from torture.rig import SUBSCRIPTIONS, TOPICS, Rig
 
 Fault = Callable[[Rig, random.Random], None]
 
@@ -129,12 +132,54 @@ def promote_standby(rig: Rig, chance: random.Random) -> None:
     rig.cluster, rig.db = standby, Database(standby, rig.db.name)
 
 
+def rewrite_tables(rig: Rig, chance: random.Random) -> None:
+    """A prepared transaction can keep one of them locked."""
+    for table in "_outbox", "_claims", "_cursors", "_entries", "_dead_letters":
+        rig.db.sql("SET lock_timeout = 300")
+        with suppress(psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+            rig.db.sql(f"VACUUM FULL pulsar.{table}")
+        rig.db.sql("RESET lock_timeout")
+
+
+def pause(rig: Rig, chance: random.Random) -> None:
+    topic, kind = chance.choice(SUBSCRIPTIONS)
+    what = rig.name(topic), chance.choice([kind, None])
+    rig.db.sql("SELECT pulsar.pause(%s, %s)", *what)
+    time.sleep(chance.uniform(0.1, 0.5))
+    rig.db.sql("SELECT pulsar.resume(%s, %s)", *what)
+
+
+def change_policies(rig: Rig, chance: random.Random) -> None:
+    for topic in TOPICS:
+        rig.db.set_policies(
+            rig.name(topic),
+            compression=chance.choice(["lz4", "zstd", "none"]),
+            batch_max_messages=chance.choice([4, 30, 1000]),
+            max_pending_messages=chance.choice([-1, 50]),
+        )
+    for topic, kind in chance.sample(SUBSCRIPTIONS, 4):
+        policies = {
+            "max_redeliveries": chance.choice([-1, 3]),
+            "receiver_queue_size": chance.choice([-1, 20]),
+            "consumer_name": chance.choice(["one", "another"]),
+        }
+        set_policies = "SELECT pulsar.set_policies(%s, %s, %s)"
+        rig.db.sql(set_policies, rig.name(topic), json.dumps(policies), kind)
+
+
 def cut_connections(rig: Rig, chance: random.Random) -> None:
     rig.proxy.cut()
 
 
 def half_close_connections(rig: Rig, chance: random.Random) -> None:
     rig.proxy.half_close()
+
+
+def strand_connections(rig: Rig, chance: random.Random) -> None:
+    """The broker goes on delivering to consumers that are gone, beside their successors."""
+    rig.proxy.strand()
+    time.sleep(chance.uniform(2, 4))
+    rig.proxy.release()
 
 
 def stall_connections(rig: Rig, chance: random.Random) -> None:
@@ -180,6 +225,7 @@ SERVER: list[Fault] = [
     restart_server,
     promote_standby,
 ]
-NETWORK: list[Fault] = [cut_connections, half_close_connections, stall_connections]
+OPERATOR: list[Fault] = [rewrite_tables, pause, change_policies]
+NETWORK: list[Fault] = [cut_connections, half_close_connections, strand_connections, stall_connections]
 BROKER: list[Fault] = [unload_topic, freeze_broker]
 BROKER_RESTARTS: list[Fault] = [kill_broker, restart_broker]

@@ -42,7 +42,7 @@ def test_termination_at_each_point(engine_rig, seed):
 )
 def test_every_fault(engine_rig, seed, seconds, settings):
     rig = engine_rig(**settings)
-    chosen = faults.SERVER + [faults.crash_at_any_point, faults.terminate_worker] * 3
+    chosen = faults.SERVER + faults.OPERATOR * 2 + [faults.crash_at_any_point, faults.terminate_worker] * 3
     if rig.brokers:
         chosen += (faults.NETWORK + faults.BROKER) * 2 + faults.BROKER_RESTARTS
     assert torture(rig, seed, shuffled(chosen, seed, seconds)) == []

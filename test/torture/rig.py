@@ -11,11 +11,13 @@ from kit.proxy import Proxy
 
 TOPICS = {"whole": 0, "split": 3}  # and their partitions
 TYPES = ["exclusive", "failover", "shared", "key_shared"]  # each names a subscription too
+PIPED = "piped"  # a key_shared subscription, which two pipes share
 SUBSCRIPTIONS = [(topic, kind) for topic in TOPICS for kind in TYPES]
 LANES = 8
 
 SETTINGS = {
     "shared_preload_libraries": "pulsar",
+    "max_worker_processes": 16,
     "fsync": "off",
     "max_prepared_transactions": 20,
     "statement_timeout": "60s",
@@ -24,6 +26,15 @@ SETTINGS = {
     "shared_buffers": "32MB",
     "wal_keep_size": "256MB",
 }
+
+# One fills a table. The other calls a function that fails on some messages.
+PIPES = """
+    CREATE TABLE {topic}_target (topic text DEFAULT '{topic}', subscription text DEFAULT '{piped}')
+      INHERITS (consumed);
+    CREATE FUNCTION {topic}_handler(batch {topic}_{piped}[]) RETURNS void LANGUAGE sql AS
+      'INSERT INTO public.{topic}_target (id) SELECT id FROM unnest(batch) WHERE 1 / ((id + 1) % 499) >= 0';
+    SELECT pulsar.create_pipe('{topic}_1', '{topic}_{piped}', target => '{topic}_target', batch_size => 20),
+           pulsar.create_pipe('{topic}_2', '{topic}_{piped}', handler => '{topic}_handler')"""
 
 
 class Rig:
@@ -79,12 +90,13 @@ class Rig:
         name = self.name(topic)
         self.db.create_topic(name, partitions, subscription="keep")
         self.db.foreign_table(topic, "id bigint, _partition int, _position numeric", topic=name)
-        for kind in TYPES:
+        for kind in *TYPES, PIPED:
             self.db.sql(
                 "SELECT pulsar.create_subscription(%s, %s, type => %s, policies => %s)",
                 name,
                 kind,
-                kind,
+                "key_shared" if kind == PIPED else kind,
                 '{"backoff": "10 ms", "max_backoff": "50 ms"}',
             )
             self.db.foreign_table(f"{topic}_{kind}", "id bigint", topic=name, subscription=kind)
+        self.db.sql(PIPES.format(topic=topic, piped=PIPED))

@@ -15,9 +15,10 @@ from kit.polling import poll
 from torture.checker import Anomaly, Consumption, History, Message, check
 from torture.client import EXPECTED, Client, record
 from torture.faults import Fault
-from torture.rig import SUBSCRIPTIONS, TOPICS, TYPES, Rig
+from torture.rig import PIPED, TOPICS, TYPES, Rig
 
-CLIENTS = 6
+CLIENTS = 8
+SUBSCRIPTIONS = [(topic, kind) for topic in TOPICS for kind in [*TYPES, PIPED]]
 
 
 def shuffled(faults: list[Fault], seed: int, seconds: float) -> Iterator[Fault]:
@@ -53,6 +54,7 @@ def torture(
 
     anomalies = [anomaly for client in clients for anomaly in client.anomalies]
     anomalies += finish(rig, patience)
+    rig.db.sql("ANALYZE published, consumed, replayed")
     histories = [read_history(rig, topic) for topic in TOPICS]
     done = sum((client.done for client in clients), Counter())
     messages = sum(len(history.published) for history in histories)
@@ -66,10 +68,12 @@ def finish(rig: Rig, patience: float) -> list[Anomaly]:
     db = rig.db
     for gid in db.column("SELECT gid FROM pg_prepared_xacts"):
         db.sql("COMMIT PREPARED %s", gid)
+    poll(lambda: not db.sql("SELECT 1 FROM published WHERE due > now()"))
 
     def unfinished(topic: str, kind: str) -> bool:
         try:
-            db.sql(record(f"pulsar.consume(NULL::{topic}_{kind}, 100000)"), topic, kind)
+            if kind != PIPED:
+                db.sql(record(f"pulsar.consume(NULL::{topic}_{kind}, 100000)"), topic, kind)
             return db.value(f"SELECT EXISTS (TABLE {topic}_{kind})")
         except psycopg.Error as error:
             if not (error.sqlstate or "").startswith(EXPECTED):
@@ -112,19 +116,16 @@ def read_history(rig: Rig, topic: str) -> History:
         partitions = db.column(
             f"SELECT array_agg(id ORDER BY _position) FROM {topic} GROUP BY _partition"
         )
-    subscriptions = {kind: read_consumption(rig, topic, kind) for kind in TYPES}
+    subscriptions = {kind: read_consumption(rig, topic, kind) for kind in [*TYPES, PIPED]}
     return History(topic, {id_: Message(*rest) for id_, *rest in rows}, partitions, subscriptions)
 
 
 def read_consumption(rig: Rig, topic: str, kind: str) -> Consumption:
-    def rows(query: str, suffix: str = "") -> list:
-        return rig.db.sql(f"{query} WHERE topic = %s AND subscription = %s {suffix}", topic, kind)
+    def ids(table: str, order: str = "id") -> list[int]:
+        where = "topic = %s AND subscription = %s"
+        return rig.db.column(f"SELECT id FROM {table} WHERE {where} ORDER BY {order}", topic, kind)
 
-    replayed = {id_ for (id_,) in rows("SELECT id FROM replayed")}
-    found = Consumption(
-        unordered=[id_ for (id_,) in rows("SELECT id FROM buried")],
-        backlog=rig.db.column(f"TABLE {topic}_{kind}"),
-    )
-    for id_, in_order in rows("SELECT id, in_order FROM consumed", "ORDER BY arrival"):
-        (found.ordered if in_order and id_ not in replayed else found.unordered).append(id_)
-    return found
+    ordered = ids("orderly", "arrival")
+    unordered = Counter(ids("consumed") + ids("buried")) - Counter(ordered)
+    backlog = rig.db.column(f"TABLE {topic}_{kind}")
+    return Consumption(ordered, list(unordered.elements()), backlog, ids("blind"))
