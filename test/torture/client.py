@@ -16,7 +16,7 @@ ISOLATION = ["READ COMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABL
 LEASE_SECONDS = 0.5
 PUBLISHERS = 2  # of the clients; they keep up the traffic while the others wait for a broker
 
-# A broken connection, a conflict, a spent receipt, a held subscription or lock, a cancel or shutdown.
+# A broken connection, a conflict, a spent receipt, a held subscription or lock, or a cancel.
 EXPECTED = ("08", "40", "55000", "55006", "55P03", "57")
 
 
@@ -68,7 +68,7 @@ class Client(threading.Thread):
 
     def transact(self) -> None:
         self._begin()
-        self._steps([self._publish] * 2 + [self._consume] * 5 + [self._delete])
+        self._steps([self._publish] * 2 + [self._consume] * 5 + [self._discard])
         self._sql("COMMIT" if self._chance(0.8) else "ROLLBACK")
 
     def publish(self) -> None:
@@ -166,7 +166,7 @@ class Client(threading.Thread):
         most, wait = self._random.choice([1, 7, 50, 500]), self._random.choice(["0", "20 ms"])
         self._sql(record(f"pulsar.consume(NULL::{topic}_{kind}, %s, %s)"), topic, kind, most, wait)
 
-    def _delete(self) -> None:
+    def _discard(self) -> None:
         topic, kind = self._random.choice(SUBSCRIPTIONS)
         where = f"id %% 11 = {self._random.randrange(11)}"
         delete = f"DELETE FROM {topic}_{kind} WHERE {where} RETURNING id"

@@ -226,6 +226,10 @@ SERVER: list[Fault] = [
     promote_standby,
 ]
 OPERATOR: list[Fault] = [rewrite_tables, pause, change_policies]
-NETWORK: list[Fault] = [cut_connections, half_close_connections, strand_connections, stall_connections]
+NETWORK: list[Fault] = [
+    cut_connections,
+    half_close_connections,
+    stall_connections,
+]
 BROKER: list[Fault] = [unload_topic, freeze_broker]
 BROKER_RESTARTS: list[Fault] = [kill_broker, restart_broker]

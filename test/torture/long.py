@@ -3,6 +3,7 @@
 import pytest
 
 from torture import faults
+from torture.rig import TOPICS
 from torture.trial import shuffled, torture
 
 
@@ -12,21 +13,21 @@ def seconds(request):
 
 
 @pytest.mark.parametrize(
-    ("bug", "kind"),
+    ("bug", "kinds"),
     [
-        ("delete_unsent", "lost"),
-        ("record_nothing", "duplicated"),
-        ("ignore_type", "reordered"),
-        ("ignore_savepoint", "aborted"),
-        ("offer_once", "stuck"),
+        ("delete_unsent", {"lost"}),
+        ("record_nothing", {"duplicated"}),
+        ("ignore_type", {"reordered", "blind"}),
+        ("ignore_savepoint", {"aborted"}),
+        ("offer_once", {"stuck"}),
     ],
 )
-def test_planted_bug_is_caught(new_rig, seed, bug, kind):
+def test_planted_bug_is_caught(new_rig, seed, bug, kinds):
     rig = new_rig()
     rig.arm("plant", bug)
     crashes = [faults.crash_at("committed", "kill")] * 3 if bug == "record_nothing" else []
     anomalies = torture(rig, seed, crashes, calm=1 if crashes else 5, patience=2)
-    assert kind in {anomaly.kind for anomaly in anomalies}
+    assert kinds <= {anomaly.kind for anomaly in anomalies}
 
 
 def test_termination_at_each_point(engine_rig, seed):
@@ -42,10 +43,23 @@ def test_termination_at_each_point(engine_rig, seed):
 )
 def test_every_fault(engine_rig, seed, seconds, settings):
     rig = engine_rig(**settings)
-    chosen = faults.SERVER + faults.OPERATOR * 2 + [faults.crash_at_any_point, faults.terminate_worker] * 3
+    chosen = (
+        faults.SERVER
+        + faults.OPERATOR * 2
+        + [faults.crash_at_any_point, faults.terminate_worker] * 3
+    )
     if rig.brokers:
         chosen += (faults.NETWORK + faults.BROKER) * 2 + faults.BROKER_RESTARTS
     assert torture(rig, seed, shuffled(chosen, seed, seconds)) == []
+
+
+def test_stranded_connections(new_rig, broker, proxy, seed, seconds):
+    """Unbatched, since key_shared keeps no order here if batches mix keys: see guarantees.md."""
+    rig = new_rig(broker, proxy=proxy)
+    for topic in TOPICS:
+        rig.db.set_policies(rig.name(topic), batching="off")
+    chosen = [faults.strand_connections, faults.terminate_worker]
+    assert torture(rig, seed, shuffled(chosen, seed, seconds), calm=3) == []
 
 
 def test_two_brokers(new_rig, new_broker, seed, seconds):

@@ -32,8 +32,9 @@ PIPES = """
     CREATE TABLE {topic}_target (topic text DEFAULT '{topic}', subscription text DEFAULT '{piped}')
       INHERITS (consumed);
     CREATE FUNCTION {topic}_handler(batch {topic}_{piped}[]) RETURNS void LANGUAGE sql AS
-      'INSERT INTO public.{topic}_target (id) SELECT id FROM unnest(batch) WHERE 1 / ((id + 1) % 499) >= 0';
-    SELECT pulsar.create_pipe('{topic}_1', '{topic}_{piped}', target => '{topic}_target', batch_size => 20),
+      'INSERT INTO public.{topic}_target (id)
+       SELECT id FROM unnest(batch) WHERE 1 / ((id + 1) % 499) >= 0';
+    SELECT pulsar.create_pipe('{topic}_1', '{topic}_{piped}', '{topic}_target', batch_size => 20),
            pulsar.create_pipe('{topic}_2', '{topic}_{piped}', handler => '{topic}_handler')"""
 
 

@@ -6,7 +6,9 @@ from torture.trial import shuffled, torture
 
 def test_every_quick_fault(engine_rig, seed):
     rig = engine_rig()
-    chosen = faults.SERVER + faults.OPERATOR + (faults.NETWORK + faults.BROKER if rig.brokers else [])
+    chosen = (
+        faults.SERVER + faults.OPERATOR + (faults.NETWORK + faults.BROKER if rig.brokers else [])
+    )
     assert torture(rig, seed, shuffled(chosen, seed, seconds=18)) == []
 
 
