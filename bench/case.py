@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trial import Trial
 
 OURS = "pulsar"
+NOISE = 1.25  # what is left to it, in saying that a time has not grown
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,34 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Target:
+    """The most that we may take: a multiple of the best case that has `rival` in its label,
+    plus some seconds."""
+
+    text: str
+    rival: str
+    multiple: float
+    seconds: float = 0
+
+
+def faster(times: float, rival: str) -> Target:
+    return Target(f"{times:g} times as fast", rival, 1 / times)
+
+
+def within(times: float, rival: str) -> Target:
+    return Target(f"within {times:g} times", rival, times)
+
+
+def behind(milliseconds: float, rival: str) -> Target:
+    return Target(f"within {milliseconds:g} ms", rival, 1, milliseconds / 1000)
+
+
+def under(milliseconds: float) -> Target:
+    return Target(f"under {milliseconds:g} ms", OURS, 0, milliseconds / 1000)
+
+
+@dataclass(frozen=True)
 class Group:
     name: str
-    work: str
     cases: list[Case]
-    # We are to be this many times as fast as the best case whose label has this word.
-    speedup: tuple[float, str] | None = None
-    # We are to take less than this many seconds.
-    limit: float | None = None
+    targets: tuple[Target, ...] = ()

@@ -3,7 +3,7 @@
 import time
 
 import workload
-from case import OURS, Case, Group
+from case import OURS, Case, Group, faster
 from publishing import produce_by_client
 from trial import HANG, Trial, expect, finish, timed
 
@@ -71,31 +71,40 @@ def read_by_client(trial: Trial) -> float:
     return timed(lambda: finish(trial.glue("read", trial.n)))
 
 
-def read_by_select(trial: Trial) -> float:
+def query_log(trial: Trial, aggregate: str, wanted: int) -> float:
     produce_by_client(trial)
     trial.use_broker()
     trial.db.foreign_table("log", workload.COLUMNS, topic=trial.topic)
-    return timed(lambda: expect("count", trial.db.value("SELECT count(*) FROM log"), trial.n))
+    return timed(lambda: expect(aggregate, trial.db.value(f"SELECT {aggregate} FROM log"), wanted))
+
+
+def read_by_select(trial: Trial) -> float:
+    return query_log(trial, "count(*)", trial.n)
+
+
+def sum_by_select(trial: Trial) -> float:
+    total = "sum(customer_id)"
+    return query_log(trial, total, trial.db.value(f"SELECT {total} FROM source"))
 
 
 GROUPS = [
     Group(
         "ingest",
-        f"n JSON messages into a typed table, {BATCH:,} a transaction",
         [
             Case("floor: COPY from a file", ingest_by_copy),
             Case("C++ client, simdjson and COPY", ingest_by_client, ("glue",)),
             Case("INSERT ... SELECT from consume()", ingest_by_consume, ("glue",)),
             Case(OURS, ingest_by_pipe, ("glue",)),
         ],
-        speedup=(1.2, "C++"),
+        (faster(1.2, "C++"),),
     ),
     Group(
         "read",
-        "n messages, counted and not decoded",
         [
             Case("C++ client", read_by_client, ("glue",)),
+            Case("pulsar, summing a JSON field", sum_by_select, ("glue",)),
             Case(OURS, read_by_select, ("glue",)),
         ],
+        (faster(2, "C++"),),
     ),
 ]

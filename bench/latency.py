@@ -1,8 +1,9 @@
-"""The median time from just before a commit until a waiting consumer has the message."""
+"""The time from just before a commit until a waiting consumer has the message."""
 
 import statistics
+from functools import partial
 
-from case import OURS, Case, Group
+from case import OURS, Case, Group, behind, under
 from publishing import OUTBOX
 from queueing import create_queue
 from trial import Process, Trial, expect, finish
@@ -13,19 +14,20 @@ def send_probes(trial: Trial, script: str) -> Process:
     return trial.pgbench(script, "-R", PROBES_A_SECOND, "-t", trial.probes)
 
 
-def median_seen(trial: Trial, watcher: Process) -> float:
-    median_ms, _ = finish(watcher).split()
+def seen(trial: Trial, watcher: Process, tail: bool) -> float:
+    """Returns the median, or for `tail` the 99th percentile."""
+    median_ms, tail_ms = finish(watcher).split()
     trial.expect_stored(trial.probes)
-    return float(median_ms) / 1000
+    return float(tail_ms if tail else median_ms) / 1000
 
 
-def by_client(trial: Trial) -> float:
+def by_client(tail: bool, trial: Trial) -> float:
     watcher = trial.glue("watch", trial.probes)
     finish(trial.glue("tick", trial.probes))
-    return median_seen(trial, watcher)
+    return seen(trial, watcher, tail)
 
 
-def by_relay(trial: Trial) -> float:
+def by_relay(tail: bool, trial: Trial) -> float:
     trial.db.sql(OUTBOX)
     watcher = trial.glue("watch", trial.probes)
     relay = trial.glue("relay", trial.db.dsn, trial.probes)
@@ -33,14 +35,14 @@ def by_relay(trial: Trial) -> float:
                  SELECT pg_notify('outbox', '')"""
     finish(send_probes(trial, script))
     finish(relay)
-    return median_seen(trial, watcher)
+    return seen(trial, watcher, tail)
 
 
-def by_publish(trial: Trial) -> float:
+def by_publish(tail: bool, trial: Trial) -> float:
     trial.use_broker()
     watcher = trial.glue("watch", trial.probes)
     finish(send_probes(trial, f"SELECT pulsar.publish('{trial.topic}', {NOW}, 'k')"))
-    return median_seen(trial, watcher)
+    return seen(trial, watcher, tail)
 
 
 def embedded(trial: Trial) -> float:
@@ -58,20 +60,16 @@ def embedded(trial: Trial) -> float:
     return statistics.median(delays)
 
 
+def outside(tail: bool) -> list[Case]:
+    return [
+        Case("floor: C++ client to C++ client", partial(by_client, tail), ("glue",)),
+        Case("outbox, NOTIFY and relay", partial(by_relay, tail), ("glue",)),
+        Case(OURS, partial(by_publish, tail), ("glue",)),
+    ]
+
+
 GROUPS = [
-    Group(
-        "latency",
-        f"median from commit to an outside consumer, at {PROBES_A_SECOND} a second",
-        [
-            Case("floor: C++ client to C++ client", by_client, ("glue",)),
-            Case("outbox, NOTIFY and relay", by_relay, ("glue",)),
-            Case(OURS, by_publish, ("glue",)),
-        ],
-    ),
-    Group(
-        "queue-latency",
-        f"median from commit to a waiting consume, at {PROBES_A_SECOND} a second",
-        [Case(OURS, embedded)],
-        limit=0.002,
-    ),
+    Group("latency", outside(tail=False), (behind(1, "floor"),)),
+    Group("latency-99", outside(tail=True)),
+    Group("queue-latency", [Case(OURS, embedded)], (under(1),)),
 ]

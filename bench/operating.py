@@ -1,11 +1,11 @@
-"""What being on call, and having no superuser, cost."""
+"""What being on call, having no superuser, and merely having the extension cost."""
 
 from functools import partial
 from statistics import median
 
-from case import OURS, Case, Group
+from case import OURS, Case, Group, under, within
 from publishing import flush
-from trial import Trial, expect, timed
+from trial import Trial, expect, finish, timed
 
 TOPICS = 1000
 
@@ -41,17 +41,31 @@ def publish_as(granted: bool, trial: Trial) -> float:
     return seconds
 
 
+def bystander(loaded: bool, trial: Trial) -> float:
+    """The shortest of transactions, on which any cost would show most."""
+    trial.restart_with(preloaded=loaded)
+    if loaded:
+        trial.db.sql("CREATE EXTENSION pulsar")
+    return timed(lambda: finish(trial.pgbench("SELECT 1", "-t", max(trial.n // 10, 1))))
+
+
 GROUPS = [
     Group(
         "status",
-        f"the view, with {TOPICS:,} topics and as many subscriptions",
         [Case(OURS, status)],
-        limit=0.1,
+        (under(100),),
     ),
     Group(
         "grants",
-        "n ready-made messages from a role with a grant, until they are stored",
         [Case("as a superuser", partial(publish_as, False)), Case(OURS, partial(publish_as, True))],
-        speedup=(0.97, "superuser"),
+        (within(1.03, "superuser"),),
+    ),
+    Group(
+        "bystander",
+        [
+            Case("floor: no library loaded", partial(bystander, False)),
+            Case(OURS, partial(bystander, True)),
+        ],
+        (within(1.03, "floor"),),
     ),
 ]

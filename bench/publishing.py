@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import workload
-from case import OURS, Case, Group
+from case import OURS, Case, Group, faster, within
 from kit.memory import MemoryWatch
 from kit.polling import poll
 from trial import HANG, Trial, expect, finish, timed
@@ -81,17 +81,27 @@ def bulk_secured(tls: bool, trial: Trial) -> float:
     return bulk(by_publish_row, trial)
 
 
-def small(carrier: Carrier | None, trial: Trial) -> float:
-    each = max(1, trial.n // 10 // CLIENTS)
+def bulk_batched(batching: str, trial: Trial) -> float:
+    def carrier(trial: Trial, count: int) -> Wait:
+        wait = by_publish_row(trial, count)
+        trial.db.set_policies(trial.topic, batching=batching)
+        return wait
+
+    return bulk(carrier, trial)
+
+
+def small(carrier: Carrier | None, trial: Trial, clients: int = CLIENTS) -> float:
+    """Fewer clients commit more slowly, and get less to do."""
+    each = max(1, trial.n // 10 // max(clients, CLIENTS))
 
     def write() -> None:
-        finish(trial.pgbench(workload.INSERT_ONE, "-c", CLIENTS, "-t", each))
+        finish(trial.pgbench(workload.INSERT_ONE, "-c", clients, "-t", each))
 
-    return carry(carrier, trial, each * CLIENTS, write)
+    return carry(carrier, trial, each * clients, write)
 
 
 def produce_by_client(trial: Trial) -> float:
-    seconds = float(finish(trial.glue("produce", trial.rig.files / "messages", trial.n)))
+    seconds = float(finish(trial.glue("produce", trial.messages, trial.n)))
     trial.expect_stored(trial.n)
     return seconds
 
@@ -123,7 +133,6 @@ by_statement_relay = partial(by_relay, STATEMENT_TRIGGER)
 GROUPS = [
     Group(
         "bulk",
-        "one INSERT of n rows, until they are stored",
         [
             Case("floor: nothing published", partial(bulk, None)),
             Case("row trigger, outbox and relay", partial(bulk, by_row_relay), ("glue",)),
@@ -133,34 +142,41 @@ GROUPS = [
             Case("Debezium", partial(bulk, by_debezium), ("debezium",)),
             Case(OURS, partial(bulk, by_publish_row)),
         ],
-        speedup=(2, "relay"),
+        (faster(2.5, "relay"), faster(4.5, "Debezium")),
     ),
     Group(
         "tls",
-        "the same over TLS, which is to add under 15%",
         [
             Case("plain text, to the same broker", partial(bulk_secured, False)),
             Case(OURS, partial(bulk_secured, True)),
         ],
-        speedup=(0.87, "plain"),
+        (within(1.15, "plain"),),
     ),
     Group(
         "small",
-        f"n/10 one-row transactions from {CLIENTS} clients, until they are stored",
         [
             Case("floor: nothing published", partial(small, None)),
             Case("row trigger, outbox and relay", partial(small, by_row_relay), ("glue",)),
             Case("Debezium", partial(small, by_debezium), ("debezium",)),
             Case(OURS, partial(small, by_publish_row)),
         ],
+        (within(1.25, "floor"), faster(1, "relay"), faster(1, "Debezium")),
     ),
-    Group("backfill", "a table of n rows, until they are stored", [Case(OURS, backfill)]),
+    Group("backfill", [Case(OURS, backfill)]),
     Group(
         "produce",
-        "n ready-made messages, until they are stored",
         [
             Case("C++ client, from memory", produce_by_client, ("glue",)),
             Case(OURS, produce_by_publish),
         ],
+        (faster(1, "C++"),),
+    ),
+    Group(
+        "by-key",
+        [
+            Case("batching = ordered", partial(bulk_batched, "ordered")),
+            Case(OURS, partial(bulk_batched, "by_key")),
+        ],
+        (within(1.5, "ordered"),),
     ),
 ]

@@ -4,7 +4,7 @@ import statistics
 import time
 
 import workload
-from case import OURS, Case, Group
+from case import NOISE, OURS, Case, Group, faster, within
 from trial import Trial, expect, finish, timed
 
 HISTORY = 10  # times n
@@ -62,16 +62,15 @@ def sum_newest(trial: Trial, history: int) -> float:
 GROUPS = [
     Group(
         "avro",
-        "one field of n Avro messages summed, beside a client that decodes nothing",
         [Case("C++ client", read_by_client, ("glue",)), Case(OURS, sum_by_select)],
-        speedup=(1, "C++"),
+        (faster(1, "C++"),),
     ),
     Group(
         "newest",
-        f"the newest n/{NEWEST} messages, by _publish_time, behind {HISTORY}n older ones",
         [
             Case("floor: alone in their topic", lambda trial: sum_newest(trial, 0)),
             Case(OURS, lambda trial: sum_newest(trial, HISTORY)),
         ],
+        (within(NOISE, "floor"),),
     ),
 ]

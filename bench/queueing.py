@@ -1,6 +1,6 @@
 """A queue inside the database, with no broker."""
 
-from case import OURS, Case, Group
+from case import OURS, Case, Group, faster
 from kit.polling import poll
 from publishing import flush
 from trial import Trial, expect, timed
@@ -93,34 +93,30 @@ def steady(trial: Trial) -> float:
 
     seconds = timed(*[pass_through] * ROUNDS)
     poll(lambda: db.table_bytes() < at_start + SLACK)
-    print(f"queue-steady: the tables went from {at_start:,} to {db.table_bytes():,} bytes")
     return seconds
 
 
 GROUPS = [
     Group(
         "queue-in",
-        "n rows into a queue, as JSON",
         [
             Case("pgmq send_batch", pgmq_in, ("pgmq",)),
             Case("PgQ insert_event", pgq_in, ("pgq",)),
             Case(OURS, embedded_in),
         ],
-        speedup=(3, "pgmq"),
+        (faster(3, "pgmq"),),
     ),
     Group(
         "queue-out",
-        f"n payloads out of a queue, {BATCH:,} a transaction",
         [
             Case("pgmq pop", pgmq_out, ("pgmq",)),
             Case("PgQ, in one batch", pgq_out, ("pgq",)),
             Case(OURS, embedded_out),
         ],
-        speedup=(5, "pgmq"),
+        (faster(5, "pgmq"), faster(2, "PgQ")),
     ),
     Group(
         "queue-steady",
-        f"{ROUNDS} times n messages in and out of a topic that retains nothing",
         [Case(OURS, steady)],
     ),
 ]

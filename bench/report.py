@@ -1,34 +1,50 @@
-"""Prints a group's times, and how ours compare."""
+"""Prints the times as a Markdown table, which chart.py can draw."""
 
 from statistics import median
 
 from case import OURS, Group
 
+COLUMNS = {"group": 16, "case": 36, "median": 9, "spread": 22, "÷ ours": 6, "our target": 28}
+
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.2f} ms"
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
+def print_row(*cells: str) -> None:
+    padded = (cell.ljust(width) for cell, width in zip(cells, COLUMNS.values(), strict=True))
+    print("|", " | ".join(padded), "|", flush=True)
+
+
+def print_heading() -> None:
+    print_row(*COLUMNS)
+    print_row(*("-" * width for width in COLUMNS.values()))
+
+
+def verdicts(group: Group, medians: dict[str, float]) -> dict[str, str]:
+    """By the label of the case that we are held against."""
+    found = {}
+    for target in group.targets:
+        rivals = [label for label in medians if target.rival in label]
+        if rivals and OURS in medians:
+            best = min(rivals, key=medians.__getitem__)
+            met = medians[OURS] <= medians[best] * target.multiple + target.seconds
+            found[best] = f"{target.text}: {'met' if met else 'MISSED'}"
+    return found
 
 
 def report(group: Group, times: dict[str, list[float]]) -> None:
     """`times` has each run of each case that was measured, by label."""
     medians = {label: median(runs) for label, runs in times.items()}
-    ours = medians.get(OURS)
+    judged = verdicts(group, medians)
 
-    print(f"\n{group.name}: {group.work}")
-    for label, runs in times.items():
-        spread = f"({duration(min(runs))} to {duration(max(runs))})"
-        ratio = f"{medians[label] / ours:.2f} x our time" if ours and label != OURS else ""
-        print(f"  {label:36} {duration(medians[label]):>10}  {spread:26} {ratio}".rstrip())
-
-    if ours and group.speedup:
-        wanted, word = group.speedup
-        if rivals := [seconds for label, seconds in medians.items() if word in label]:
-            found = min(rivals) / ours
-            target = f"{wanted:g} times as fast as the best {word} case"
-            print(f"  target: {target}: {found:.2f}, {verdict(found >= wanted)}")
-    if ours and group.limit:
-        print(f"  target: under {duration(group.limit)}: {verdict(ours < group.limit)}")
+    for index, (label, runs) in enumerate(times.items()):
+        compared = OURS in medians and label != OURS
+        print_row(
+            "" if index else group.name,
+            label,
+            duration(medians[label]),
+            f"{duration(min(runs))} to {duration(max(runs))}",
+            f"{medians[label] / medians[OURS]:.2f}" if compared else "",
+            judged.get(label, ""),
+        )

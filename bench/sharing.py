@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from case import OURS, Case, Group
+from case import NOISE, OURS, Case, Group, faster, within
 from publishing import flush
 from queueing import pgmq_in
 from trial import Trial, expect, finish, timed
@@ -12,9 +12,6 @@ CLIENTS = 8
 SMALL = 10_000
 BATCH = 100
 CONSUME_ONE = "SELECT _payload FROM pulsar.consume(NULL::backlog, 1)"
-
-# What is left to noise, in saying that a time has not grown.
-FLAT = 0.8
 
 
 def fill(trial: Trial, kind: str, count: int, key: str = "NULL::text") -> None:
@@ -87,26 +84,23 @@ def hot_key_at(backlog: int | None, trial: Trial) -> float:
 GROUPS = [
     Group(
         "queue-one",
-        f"n/20 of n payloads out of a queue, one a transaction, by {CLIENTS} clients",
         [Case("pgmq pop", pop_singly, ("pgmq",)), Case(OURS, consume_singly)],
-        speedup=(1, "pgmq"),
+        (faster(1, "pgmq"),),
     ),
     Group(
         "queue-depth",
-        "one transaction that takes one message, from a backlog of n",
         [
             Case(f"{OURS}, from {SMALL:,}", partial(call_at, SMALL)),
             Case(OURS, partial(call_at, None)),
         ],
-        speedup=(FLAT, f"{SMALL:,}"),
+        (within(NOISE, f"{SMALL:,}"),),
     ),
     Group(
         "queue-hot-key",
-        f"each {BATCH} of n messages into a table, a tenth with one key, by {CLIENTS} clients",
         [
             Case(f"{OURS}, of {SMALL:,}", partial(hot_key_at, SMALL)),
             Case(OURS, partial(hot_key_at, None)),
         ],
-        speedup=(FLAT, f"{SMALL:,}"),
+        (within(NOISE, f"{SMALL:,}"),),
     ),
 ]

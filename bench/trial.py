@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 
-from kit.broker import Broker, rest_name
+from kit.broker import Broker
 from kit.database import Database
 from kit.polling import poll
 from rig import Rig
@@ -43,6 +43,8 @@ class Trial:
         self.rig = rig
         self.n = rig.n
         self.probes = max(100, min(2000, rig.n // 500))
+        self.messages = rig.files / "messages"  # a copy of that table
+        self.partitions = 0
         self.tls: bool | None = None  # once set, the broker is one that has TLS and wants a token
         self._stack = stack
         self.db = Database.create(rig.cluster, extension=False, template=rig.template.name)
@@ -57,8 +59,8 @@ class Trial:
     def topic(self) -> str:
         """Made on first use, with a subscription "s" that keeps what is published."""
         name = self.db.name
-        self.broker.create_topic(name)
-        self._stack.callback(self.broker.rest, "DELETE", f"{rest_name(name)}?force=true")
+        self.broker.create_topic(name, self.partitions)
+        self._stack.callback(self.broker.delete_topics)
         return name
 
     def use_broker(self) -> None:
@@ -70,6 +72,14 @@ class Trial:
             self.db.connect(broker.tls_url, broker.https_url, token=token, tls_ca_file=ca_file)
         else:
             self.db.connect(broker.url, broker.admin_url, token=token)
+
+    def restart_with(self, preloaded: bool) -> None:
+        def restart(libraries: str) -> None:
+            self.rig.cluster.configure(shared_preload_libraries=libraries)
+            self.rig.cluster.restart()
+
+        self._stack.callback(restart, "pulsar")
+        restart("pulsar" if preloaded else "")
 
     def expect_stored(self, count: int) -> None:
         expect("messages stored", self.broker.received(self.topic), count)

@@ -20,10 +20,10 @@
 static void
 touch(PulsarBytes bytes)
 {
-	static volatile char sink;
+	const volatile char *data = bytes.data;
 
 	for (int i = 0; i < bytes.size; i++)
-		sink = bytes.data[i];
+		(void) data[i];
 }
 
 static void
