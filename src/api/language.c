@@ -3,7 +3,7 @@
  *	  The language "pulsar": PL/pgSQL that runs with its owner's rights, and knows who called it.
  *
  * The admin functions must write tables that their callers cannot, after checking the caller's
- *grants. SECURITY DEFINER would give the first, but hides the caller.
+ * grants.  SECURITY DEFINER would give the first, but hides the caller.
  */
 #include "postgres.h"
 

@@ -4,8 +4,8 @@
  *
  * A row's data is a version byte, a codec byte, the u32 size of the packed messages, and those,
  * compressed.  Messages that have a schema make a row of version 2, which has it between that
- *header and them: the u32 size of the rest of it, a codec byte, its u32 size, and the schema,
- *compressed. So a row means the same wherever it is restored or redirected to.
+ * header and them: the u32 size of the rest of it, a codec byte, its u32 size, and the schema,
+ * compressed.  So a row means the same wherever it is restored or redirected to.
  */
 #include "postgres.h"
 
@@ -166,12 +166,18 @@ pulsar_outbox_replace(PulsarScan *scan, int count, PulsarBytes messages)
 	pfree(DatumGetPointer(data));
 }
 
+pg_noreturn static void
+bad_row(const char *problem)
+{
+	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("could not read a row of the outbox: %s", problem));
+}
+
 static void
 check_row(const char *problem)
 {
 	if (problem)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("could not read a row of the outbox: %s", problem));
+		bad_row(problem);
 }
 
 static const char *
@@ -179,7 +185,7 @@ checked_header(const bytea *data)
 {
 	if (VARSIZE_ANY_EXHDR(data) < HEADER_SIZE ||
 		(VARDATA_ANY(data)[0] != PLAIN_VERSION && VARDATA_ANY(data)[0] != SCHEMA_VERSION))
-		check_row("its format is of an unknown version");
+		bad_row("its format is of an unknown version");
 	return VARDATA_ANY(data);
 }
 
@@ -200,7 +206,7 @@ take_schema(PulsarBytes *body)
 	PulsarBytes stored = PULSAR_NO_BYTES;
 
 	if (!pulsar_take_sized(body, &stored) || stored.size < SCHEMA_HEADER_SIZE)
-		check_row("its schema is cut short");
+		bad_row("its schema is cut short");
 	return stored;
 }
 
