@@ -33,8 +33,8 @@ typedef struct PulsarHealth
 
 /*
  * Opens it if need be, and keeps the number of partitions fresh.  If nothing is in flight that a
- * refusal would interrupt ("idle"), it registers any schema that is wanted.  Returns what keeps the
- * topic from being used, if anything.
+ * refusal would interrupt, or all is about to be taken back ("idle"), it registers any schema that
+ * is wanted.  Returns what keeps the topic from being used, if anything.
  */
 extern const PulsarError *pulsar_outlet_describe(PulsarOutlet *outlet, PulsarPlace place,
 												 TimestampTz now, bool idle);

@@ -15,15 +15,11 @@
 #include "access/xlog.h"
 #include "utils/memutils.h"
 
-#include "store/fence.h"
 #include "store/hazard.h"
 #include "store/server.h"
-#include "store/settings.h"
 #include "store/work.h"
 #include "wire/name.h"
-#include "worker/outlet.h"
 #include "worker/shipper_topic.h"
-#include "worker/terms.h"
 
 /* Claims in flight for a topic.  Each costs a flush of WAL, so few small ones are allowed. */
 #define MAX_SHIPMENTS 8
@@ -36,56 +32,9 @@
 /* A stalled topic gives up its memory.  Its entries also get a fresh publish time that way. */
 #define EVICT_MS 5000
 
-#define FENCED_POLL_MS 20
-#define FENCED_QUIET_MS 5000
-
-struct PulsarShipper
-{
-	PulsarTopicState *state;
-	PulsarPlace place;
-	const PulsarOutboxTail *tail;
-	PulsarSendTerms terms;
-	PulsarOutlet outlet;
-
-	PulsarOutboxKey unclaimed_from; /* no known row before it is unclaimed */
-	TimestampTz linger_until;		/* of those rows, or 0 if they have not been weighed */
-	int batch_bytes;				/* lowered when a batch is refused */
-
-	List *shipments; /* oldest first */
-	int64 next_claim;
-	bool recovering; /* stored claims from next_claim on may be left to load */
-
-	uint64 revision; /* these two as it last saw them */
-	uint32 fences;
-	bool unsure; /* of which rows there are */
-
-	PulsarBackoff backoff;
-	bool stalled;
-	TimestampTz active_at;
-	TimestampTz failing_since;
-	TimestampTz standby_since;
-	TimestampTz fenced_since;
-};
-
 /* Of all shippers.  The one large shipment is counted apart, so that it holds up no small one. */
 static int64 shipment_bytes;
 static bool holding_large;
-
-static PulsarPass *pass;
-
-static bool
-has_work(const PulsarShipper *shipper)
-{
-	return shipper->shipments != NIL ||
-		   pulsar_outbox_before(shipper->unclaimed_from, PULSAR_OUTBOX_END);
-}
-
-static void
-lower(PulsarOutboxKey *bound, PulsarOutboxKey key)
-{
-	if (pulsar_outbox_before(key, *bound))
-		*bound = key;
-}
 
 static PulsarOutboxKey
 first_unsent(const PulsarShipper *shipper)
@@ -96,15 +45,16 @@ first_unsent(const PulsarShipper *shipper)
 	foreach(cell, shipper->shipments)
 	{
 		const PulsarClaim *claim = &((PulsarShipment *) lfirst(cell))->claim;
+		PulsarOutboxKey key = {claim->generation, claim->rows[0]};
 
-		lower(&first, (PulsarOutboxKey){claim->generation, claim->rows[0]});
+		if (pulsar_outbox_before(key, first))
+			first = key;
 	}
 	return first;
 }
 
-/* Tells backends how far it has got, and that it has shipped "messages" more. */
-static void
-report(PulsarShipper *shipper, int messages)
+void
+pulsar_shipper_report(PulsarShipper *shipper, int messages)
 {
 	PulsarTopicState *state = shipper->state;
 
@@ -112,8 +62,8 @@ report(PulsarShipper *shipper, int messages)
 	state->unsent_from = first_unsent(shipper);
 	state->progress.total_messages += messages;
 	if (messages > 0)
-		state->progress.progress_at = pass->now;
-	if (messages > 0 || !has_work(shipper))
+		state->progress.progress_at = shipper->pass->now;
+	if (messages > 0 || !pulsar_shipper_has_work(shipper))
 	{
 		pulsar_progress_recover(&state->progress, "shipping to topic", state->topic);
 		shipper->stalled = false;
@@ -123,8 +73,8 @@ report(PulsarShipper *shipper, int messages)
 	ConditionVariableBroadcast(&pulsar_database->shipped);
 }
 
-static void
-report_error(PulsarShipper *shipper, const PulsarError *error)
+void
+pulsar_shipper_report_error(PulsarShipper *shipper, const PulsarError *error)
 {
 	shipper->stalled = true;
 	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
@@ -159,7 +109,7 @@ free_first_shipment(PulsarShipper *shipper)
 	if (shipment->large)
 	{
 		holding_large = false;
-		pulsar_again_in(pass, 0); /* another topic may be waiting */
+		pulsar_again_in(shipper->pass, 0); /* another topic may be waiting */
 	}
 	else
 		shipment_bytes -= shipment->bytes;
@@ -178,22 +128,21 @@ drop_shipments(PulsarShipper *shipper)
 	shipper->recovering = true;
 }
 
-static void
-close_shipper(PulsarShipper *shipper)
+void
+pulsar_shipper_close(PulsarShipper *shipper)
 {
 	pulsar_outlet_close(&shipper->outlet);
 	drop_shipments(shipper);
 	shipper->failing_since = 0;
 }
 
-/* Starts again from the tables after a delay, unless it was only a lock that was in the way. */
-static void
-fail(PulsarShipper *shipper, const PulsarError *error)
+void
+pulsar_shipper_fail(PulsarShipper *shipper, const PulsarError *error)
 {
-	report_error(shipper, error);
+	pulsar_shipper_report_error(shipper, error);
 	pulsar_back_off(&shipper->backoff, error->lasting);
 	if (error->sqlstate != ERRCODE_LOCK_NOT_AVAILABLE)
-		close_shipper(shipper);
+		pulsar_shipper_close(shipper);
 }
 
 static PulsarHealth
@@ -238,7 +187,7 @@ retire(PulsarShipper *shipper)
 	PULSAR_CRASH_POINT("deleted");
 	while (count-- > 0)
 		free_first_shipment(shipper);
-	report(shipper, messages);
+	pulsar_shipper_report(shipper, messages);
 }
 
 /*
@@ -270,22 +219,22 @@ take_back(PulsarShipper *shipper, PulsarError refusal)
 		messages += settle(shipper, lfirst(cell));
 	pulsar_work_commit();
 
-	report(shipper, messages);
+	pulsar_shipper_report(shipper, messages);
 	if (refused && refused->send.count > 1)
 	{
 		shipper->batch_bytes = Max(Min(shipper->batch_bytes, refused->raw_size) / 2, 1);
 		drop_shipments(shipper);
 	}
 	else if (refusal.lasting)
-		fail(shipper, &refusal);
+		pulsar_shipper_fail(shipper, &refusal);
 	else
 	{
 		/* The writers stay, with what they have learned of the broker's pace. */
-		report_error(shipper, &refusal);
+		pulsar_shipper_report_error(shipper, &refusal);
 		pulsar_back_off(&shipper->backoff, false);
 		drop_shipments(shipper);
 	}
-	pulsar_again_in(pass, 0);
+	pulsar_again_in(shipper->pass, 0);
 }
 
 static void
@@ -369,7 +318,7 @@ lingers(PulsarShipper *shipper, const PulsarBacklog *backlog, const PulsarClaim 
 			return false;
 		shipper->linger_until = TimestampTzPlusMilliseconds(since, shipper->terms.batch_delay);
 	}
-	return !pulsar_due(pass, shipper->linger_until);
+	return !pulsar_due(shipper->pass, shipper->linger_until);
 }
 
 /* Returns how many messages that has stored. */
@@ -437,7 +386,7 @@ make_claim(PulsarShipper *shipper)
 	messages = shipment ? commit_shipment(shipper, shipment) : 0;
 	shipper->unclaimed_from = backlog.from;
 	shipper->linger_until = 0;
-	report(shipper, messages);
+	pulsar_shipper_report(shipper, messages);
 	return shipment && shipment->full;
 }
 
@@ -456,17 +405,17 @@ has_room(const PulsarShipper *shipper)
 
 /* Says whether the outlet is ready. */
 static bool
-describe(PulsarShipper *shipper)
+describe(PulsarShipper *shipper, bool idle)
 {
-	const PulsarError *error = pulsar_outlet_describe(&shipper->outlet, shipper->place, pass->now,
-													  shipper->shipments == NIL);
+	const PulsarError *error =
+		pulsar_outlet_describe(&shipper->outlet, shipper->place, shipper->pass->now, idle);
 
 	if (error == NULL)
 		return pulsar_outlet_ready(&shipper->outlet);
 	if (error->lasting)
-		fail(shipper, error);
+		pulsar_shipper_fail(shipper, error);
 	else
-		report_error(shipper, error);
+		pulsar_shipper_report_error(shipper, error);
 	return false;
 }
 
@@ -483,15 +432,16 @@ follow_writers(PulsarShipper *shipper)
 	if (health.error == NULL)
 		shipper->failing_since = 0;
 	else if (health.error->lasting)
-		fail(shipper, health.error);
+		pulsar_shipper_fail(shipper, health.error);
 	else
 	{
-		if (has_work(shipper))
-			report_error(shipper, health.error);
+		if (pulsar_shipper_has_work(shipper))
+			pulsar_shipper_report_error(shipper, health.error);
 		if (shipper->failing_since == 0)
-			shipper->failing_since = pass->now;
+			shipper->failing_since = shipper->pass->now;
 		if (health.refusal == NULL &&
-			pulsar_due(pass, TimestampTzPlusMilliseconds(shipper->failing_since, EVICT_MS)))
+			pulsar_due(shipper->pass,
+					   TimestampTzPlusMilliseconds(shipper->failing_since, EVICT_MS)))
 			drop_shipments(shipper);
 	}
 
@@ -501,36 +451,37 @@ follow_writers(PulsarShipper *shipper)
 	/* A claim that was left in the table would overtake what is taken back. */
 	if (!shipper->recovering)
 		take_back(shipper, *health.refusal);
-	else if (load_claim(shipper))
-		pulsar_again_in(pass, 0);
+	else if (describe(shipper, true) && (load_claim(shipper) || shipper->outlet.registrar.wanted))
+		pulsar_again_in(shipper->pass, 0);
 	return false;
 }
 
-/* The part that touches the tables. */
-static void
-stage(void *arg)
+void
+pulsar_shipper_stage(void *arg)
 {
 	PulsarShipper *shipper = arg;
 
 	/* The limits apply to what is claimed already.  Peeking takes no transaction. */
-	if (has_work(shipper) && shipper->terms.configuration != pulsar_configuration_peek())
+	if (pulsar_shipper_has_work(shipper) &&
+		shipper->terms.configuration != pulsar_configuration_peek())
 		refresh_terms(shipper);
-	if (has_work(shipper) && shipper->terms.paused)
+	if (pulsar_shipper_has_work(shipper) && shipper->terms.paused)
 	{
-		fail(shipper,
-			 &(PulsarError){ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, true, "shipping is paused"});
+		pulsar_shipper_fail(shipper, &(PulsarError){ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, true,
+													"shipping is paused"});
 		return;
 	}
 
-	if (!follow_writers(shipper) || !has_work(shipper) || !describe(shipper) || !has_room(shipper))
+	if (!follow_writers(shipper) || !pulsar_shipper_has_work(shipper) ||
+		!describe(shipper, shipper->shipments == NIL) || !has_room(shipper))
 		return;
 	if ((shipper->recovering ? load_claim(shipper) : make_claim(shipper)) ||
 		shipper->outlet.registrar.wanted)
-		pulsar_again_in(pass, 0);
+		pulsar_again_in(shipper->pass, 0);
 }
 
-static void
-send_durable(void *arg)
+void
+pulsar_shipper_send(void *arg)
 {
 	PulsarShipper *shipper = arg;
 	bool sent = false;
@@ -545,8 +496,8 @@ send_durable(void *arg)
 			continue;
 		if (!pulsar_durable(shipment->commit_lsn))
 		{
-			if (pulsar_await_standby(pass, &shipper->standby_since, &error))
-				report_error(shipper, &error);
+			if (pulsar_await_standby(shipper->pass, &shipper->standby_since, &error))
+				pulsar_shipper_report_error(shipper, &error);
 			break;
 		}
 		shipper->standby_since = 0;
@@ -557,151 +508,4 @@ send_durable(void *arg)
 		return;
 	PULSAR_CRASH_POINT("sending");
 	(void) poll_writers(shipper);
-}
-
-/* Rows may have come or gone behind its back, so it forgets all that it knew. */
-static void
-heed_fences(PulsarShipper *shipper)
-{
-	bool raised;
-
-	LWLockAcquire(&pulsar_database->lock, LW_SHARED);
-	raised = shipper->fences != shipper->state->fences;
-	shipper->fences = shipper->state->fences;
-	LWLockRelease(&pulsar_database->lock);
-	if (raised)
-		close_shipper(shipper);
-	shipper->unsure |= raised;
-}
-
-/* Looking up a topic creates it, so one that may have been dropped is left alone unless it has
- * rows. */
-static void
-find_first_row(void *arg)
-{
-	PulsarShipper *shipper = arg;
-	PulsarScan scan;
-
-	pulsar_outbox_open(&scan, shipper->place, AccessShareLock);
-	shipper->unclaimed_from =
-		pulsar_scan_next(&scan) ? pulsar_outbox_key(&scan) : PULSAR_OUTBOX_END;
-	pulsar_scan_close(&scan);
-	shipper->unsure = false;
-	report(shipper, 0);
-}
-
-static void
-run_step(PulsarShipper *shipper, void (*step)(void *))
-{
-	bool busy = has_work(shipper) || shipper->unsure;
-	PulsarError error;
-
-	if (!pulsar_due(pass, shipper->backoff.until))
-		return;
-	if (busy && !pulsar_fence_enter(PULSAR_FENCE_SHIPPING, shipper->place, true))
-	{
-		if (shipper->fenced_since == 0)
-			shipper->fenced_since = pass->now;
-		if (TimestampDifferenceExceeds(shipper->fenced_since, pass->now, FENCED_QUIET_MS))
-			report_error(shipper,
-						 &(PulsarError){ERRCODE_LOCK_NOT_AVAILABLE, false,
-										"an open transaction is changing the topic or its outbox"});
-		pulsar_again_in(pass, FENCED_POLL_MS);
-		return;
-	}
-	shipper->fenced_since = 0;
-	heed_fences(shipper);
-	if (shipper->unsure && !busy)
-		pulsar_again_in(pass, 0);
-	else if ((shipper->unsure && !pulsar_attempt(find_first_row, shipper, &error)) ||
-			 !pulsar_attempt(step, shipper, &error))
-		fail(shipper, &error);
-	if (busy)
-		pulsar_fence_leave(PULSAR_FENCE_SHIPPING, shipper->place);
-	(void) pulsar_due(pass, shipper->backoff.until);
-}
-
-/* Whatever held it up may have been mended, and the policies or partitions may have changed. */
-static void
-heed_revision(PulsarShipper *shipper)
-{
-	uint64 revision = pg_atomic_read_u64(&pulsar_database->revisions);
-
-	if (revision == shipper->revision)
-		return;
-	shipper->revision = revision;
-	shipper->backoff.until = 0;
-	shipper->terms.configuration = 0;
-	shipper->outlet.described_at = 0;
-}
-
-PulsarShipper *
-pulsar_shipper_create(PulsarPlace place, const PulsarOutboxTail *tail)
-{
-	PulsarTopicState *state = pulsar_topic_state(place);
-	PulsarShipper *shipper = MemoryContextAlloc(TopMemoryContext, sizeof(PulsarShipper));
-
-	*shipper = (PulsarShipper){.state = state,
-							   .place = pulsar_topic_place(state),
-							   .tail = tail,
-							   .outlet.limits = &shipper->terms.limits,
-							   .unclaimed_from = PULSAR_OUTBOX_END,
-							   .batch_bytes = PG_INT32_MAX,
-							   .recovering = true};
-	return shipper;
-}
-
-PulsarPlace
-pulsar_shipper_place(const PulsarShipper *shipper)
-{
-	return shipper->place;
-}
-
-void
-pulsar_shipper_note_row(PulsarShipper *shipper, PulsarOutboxKey key)
-{
-	lower(&shipper->unclaimed_from, key);
-	shipper->linger_until = 0;
-	if (pulsar_outbox_before(key, shipper->state->unsent_from))
-	{
-		LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
-		shipper->state->unsent_from = key;
-		LWLockRelease(&pulsar_database->lock);
-	}
-}
-
-bool
-pulsar_shipper_stage(PulsarShipper *shipper, PulsarPass *current)
-{
-	pass = current;
-	if (shipper->outlet.link && shipper->outlet.link->stale)
-	{
-		close_shipper(shipper);
-		shipper->backoff = (PulsarBackoff){0};
-	}
-	heed_revision(shipper);
-	heed_fences(shipper);
-	if (has_work(shipper) || shipper->unsure)
-		shipper->active_at = pass->now;
-
-	if (TimestampDifferenceExceeds(shipper->active_at, pass->now, pulsar_idle_detach))
-	{
-		close_shipper(shipper);
-		pfree(shipper);
-		return false;
-	}
-	run_step(shipper, stage);
-	pass->busy |= has_work(shipper);
-	pass->attached = true;
-	pass->shipping += has_work(shipper);
-	pass->stalled += shipper->stalled;
-	return true;
-}
-
-void
-pulsar_shipper_send(PulsarShipper *shipper, PulsarPass *current)
-{
-	pass = current;
-	if (shipper->shipments != NIL)
-		run_step(shipper, send_durable);
 }

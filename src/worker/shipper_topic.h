@@ -1,26 +1,62 @@
 /*
  * shipper_topic.h
- *	  Moving one topic's outbox rows to its log.
+ *	  Moving one topic's outbox rows to its log.  shipper.c decides when.
  */
 #ifndef PULSAR_SHIPPER_TOPIC_H
 #define PULSAR_SHIPPER_TOPIC_H
 
-#include "store/outbox.h"
+#include "worker/outlet.h"
+#include "worker/terms.h"
 #include "worker/worker.h"
 
-typedef struct PulsarShipper PulsarShipper;
+typedef struct PulsarShipper
+{
+	PulsarPass *pass; /* the present one */
+	PulsarTopicState *state;
+	PulsarPlace place;
+	const PulsarOutboxTail *tail;
+	PulsarSendTerms terms;
+	PulsarOutlet outlet;
 
-/* "tail" must outlive it. */
-extern PulsarShipper *pulsar_shipper_create(PulsarPlace place, const PulsarOutboxTail *tail);
-extern PulsarPlace pulsar_shipper_place(const PulsarShipper *shipper);
+	PulsarOutboxKey unclaimed_from; /* no known row before it is unclaimed */
+	TimestampTz linger_until;		/* of those rows, or 0 if they have not been weighed */
+	int batch_bytes;				/* lowered when a batch is refused */
 
-/* Tells it of a row that has been discovered. */
-extern void pulsar_shipper_note_row(PulsarShipper *shipper, PulsarOutboxKey key);
+	List *shipments; /* oldest first */
+	int64 next_claim;
+	bool recovering; /* stored claims from next_claim on may be left to load */
 
-/* Retires what is stored, and claims more.  Returns false if it has freed itself for being idle. */
-extern bool pulsar_shipper_stage(PulsarShipper *shipper, PulsarPass *pass);
+	uint64 revision; /* these two as it last saw them */
+	uint32 fences;
+	bool unsure; /* of which rows there are */
 
-/* Sends the claims that are durable. */
-extern void pulsar_shipper_send(PulsarShipper *shipper, PulsarPass *pass);
+	PulsarBackoff backoff;
+	bool stalled;
+	TimestampTz active_at;
+	TimestampTz failing_since;
+	TimestampTz standby_since;
+	TimestampTz fenced_since;
+} PulsarShipper;
+
+static inline bool
+pulsar_shipper_has_work(const PulsarShipper *shipper)
+{
+	return shipper->shipments != NIL ||
+		   pulsar_outbox_before(shipper->unclaimed_from, PULSAR_OUTBOX_END);
+}
+
+/* Its two steps, for pulsar_attempt(): retiring and claiming; and sending what is durable. */
+extern void pulsar_shipper_stage(void *arg);
+extern void pulsar_shipper_send(void *arg);
+
+/* Tells backends how far it has got, and that it has shipped "messages" more. */
+extern void pulsar_shipper_report(PulsarShipper *shipper, int messages);
+extern void pulsar_shipper_report_error(PulsarShipper *shipper, const PulsarError *error);
+
+/* Starts again from the tables after a delay, unless it was only a lock that was in the way. */
+extern void pulsar_shipper_fail(PulsarShipper *shipper, const PulsarError *error);
+
+/* Drops its shipments and its outlet.  It opens again by itself. */
+extern void pulsar_shipper_close(PulsarShipper *shipper);
 
 #endif
