@@ -62,13 +62,11 @@ fetch(PulsarBodyReader *reader, const char *name, int64 version)
 }
 
 static PulsarSchemaPair
-find_schemas(PulsarBodyReader *reader, const PulsarReceived *received, int64 version)
+registered_schemas(PulsarBodyReader *reader, const PulsarReceived *received, int64 version)
 {
 	PulsarSchemaPair schemas;
 	PulsarMemoKey key;
 
-	if (reader->definition->server == NULL)
-		return (PulsarSchemaPair){received->schema, PULSAR_NO_BYTES};
 	if (reader->server == NULL)
 		reader->server = pulsar_server_get(reader->definition->server);
 	if (!received->leased)
@@ -84,10 +82,25 @@ find_schemas(PulsarBodyReader *reader, const PulsarReceived *received, int64 ver
 	return schemas;
 }
 
-static inline bool
-is_for(const PulsarBodyPlan *plan, const char *topic, int64 version)
+/* A dead letter may have outlived its topic, whose versions then mean other schemas. */
+static PulsarSchemaPair
+find_schemas(PulsarBodyReader *reader, const PulsarReceived *received, int64 version,
+			 PulsarBytes carried)
 {
-	return plan->version == version && strcmp(plan->topic, topic) == 0;
+	PulsarSchemaPair schemas = {0};
+
+	if (reader->definition->server)
+		schemas = registered_schemas(reader, received, version);
+	if (carried.data && !pulsar_same_bytes(carried, schemas.own))
+		return (PulsarSchemaPair){carried, PULSAR_NO_BYTES};
+	return schemas;
+}
+
+static inline bool
+is_for(const PulsarBodyPlan *plan, const PulsarReceived *received, int64 version)
+{
+	return plan->version == version && strcmp(plan->topic, received->topic) == 0 &&
+		   pulsar_same_bytes(plan->carried, received->entry->schema);
 }
 
 static PulsarBodyPlan *
@@ -98,14 +111,15 @@ find_plan(PulsarBodyReader *reader, const PulsarReceived *received, int64 versio
 
 	for (int i = list_length(reader->plans) - 1; i >= 0; i--)
 	{
-		if (is_for(list_nth(reader->plans, i), received->topic, version))
+		if (is_for(list_nth(reader->plans, i), received, version))
 			return list_nth(reader->plans, i);
 	}
 
 	caller = MemoryContextSwitchTo(reader->context);
 	plan = palloc(sizeof(PulsarBodyPlan));
 	*plan = (PulsarBodyPlan){pstrdup(received->topic), version,
-							 find_schemas(reader, received, version)};
+							 pulsar_bytes_copy(received->entry->schema)};
+	plan->packed = find_schemas(reader, received, version, plan->carried);
 	reader->plans = lappend(reader->plans, plan);
 	MemoryContextSwitchTo(caller);
 	return plan;
@@ -118,7 +132,7 @@ pulsar_body_plan(PulsarBodyReader *reader, const PulsarReceived *received)
 
 	if (version == PULSAR_NO_VERSION && reader->definition->format != PULSAR_FORMAT_AVRO)
 		return &reader->plain;
-	if (reader->last == NULL || !is_for(reader->last, received->topic, version))
+	if (reader->last == NULL || !is_for(reader->last, received, version))
 		reader->last = find_plan(reader, received, version);
 	return reader->last;
 }

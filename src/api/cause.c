@@ -73,12 +73,18 @@ pulsar_cause_watch(void)
 	cause = (PulsarError){.text = "its transaction was rolled back"};
 }
 
+bool
+pulsar_is_passing_error(int sqlstate)
+{
+	return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_CONNECTION_EXCEPTION ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_TRANSACTION_ROLLBACK ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_OPERATOR_INTERVENTION;
+}
+
 const PulsarError *
 pulsar_cause(void)
 {
-	if (ERRCODE_TO_CATEGORY(cause.sqlstate) == ERRCODE_TRANSACTION_ROLLBACK ||
-		ERRCODE_TO_CATEGORY(cause.sqlstate) == ERRCODE_OPERATOR_INTERVENTION ||
-		cause.sqlstate == ERRCODE_CONFIG_FILE_ERROR)
+	if (pulsar_is_passing_error(cause.sqlstate) || cause.sqlstate == ERRCODE_CONFIG_FILE_ERROR)
 		return NULL;
 	return &cause;
 }

@@ -10,6 +10,9 @@
 /* Call before leasing.  It forgets earlier errors, and notes later ones. */
 extern void pulsar_cause_watch(void);
 
+/* A lost connection, a conflict or a cancel: the same work may succeed next time. */
+extern bool pulsar_is_passing_error(int sqlstate);
+
 /* For an abort callback.  NULL if the rollback is no fault of the messages. */
 extern const PulsarError *pulsar_cause(void);
 

@@ -165,15 +165,14 @@ pulsar_dead_message(PG_FUNCTION_ARGS)
 	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE || position.index < 0 ||
 		position.index >= PULSAR_MAX_BATCH_SIZE)
 		elog(ERROR, "invalid call for a dead letter's message");
-	pulsar_received_open(
-		&received, pulsar_optional_text(fcinfo, 0), PG_GETARG_INT32(1),
-		pulsar_dead_letter_entry(position, PG_GETARG_INT32(6),
-								 pulsar_bytes(VARDATA_ANY(data), (int) VARSIZE_ANY_EXHDR(data))));
+	pulsar_received_open(&received, pulsar_optional_text(fcinfo, 0), PG_GETARG_INT32(1),
+						 pulsar_dead_letter_entry(
+							 position, PG_GETARG_INT32(6),
+							 pulsar_bytes(VARDATA_ANY(data), (int) VARSIZE_ANY_EXHDR(data)),
+							 pulsar_bytes(VARDATA_ANY(schema), (int) VARSIZE_ANY_EXHDR(schema))));
 	while (received.index < position.index)
 		(void) pulsar_received_next(&received);
 	received.redeliveries = PG_GETARG_INT32(5);
-	if (VARSIZE_ANY_EXHDR(schema) > 0)
-		received.schema = pulsar_bytes(VARDATA_ANY(schema), (int) VARSIZE_ANY_EXHDR(schema));
 
 	output = open_output(desc, NULL, NULL);
 	build(&output, &received, NULL);

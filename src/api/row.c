@@ -25,7 +25,7 @@ struct PulsarRowBuilder
 	List *metadata;
 	PulsarBodyReader *body;			/* NULL if no column needs a schema */
 	PulsarDebeziumReader *envelope; /* NULL if there is none, or no column needs it */
-	AttrNumber first_field;
+	const char *first_field;		/* its name; NULL if no column needs the body */
 	bool needs_content;
 
 	/* The present message. */
@@ -70,6 +70,12 @@ has_column(const List *columns, AttrNumber attnum)
 	return false;
 }
 
+static const char *
+column_name(const PulsarRowBuilder *builder, int attnum)
+{
+	return NameStr(TupleDescAttr(builder->desc, attnum - 1)->attname);
+}
+
 /* Whether a column needs the message's entry to be readable. */
 static bool
 is_content(const PulsarColumn *column)
@@ -93,10 +99,10 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigo
 	for (int i = 0; i < nfields; i++)
 	{
 		fields[i].unused = !has_column(columns, fields[i].attnum);
-		if (!fields[i].unused && builder->first_field == 0)
-			builder->first_field = fields[i].attnum;
+		if (!fields[i].unused && builder->first_field == NULL)
+			builder->first_field = column_name(builder, fields[i].attnum);
 	}
-	builder->needs_content = builder->first_field != 0 || rigor == PULSAR_STRICT;
+	builder->needs_content = builder->first_field != NULL || rigor == PULSAR_STRICT;
 	foreach(cell, columns)
 	{
 		PulsarColumn *column = lfirst(cell);
@@ -111,11 +117,11 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigo
 			(column->source == PULSAR_FIELD || column->source == PULSAR_OP))
 		{
 			builder->envelope = pulsar_debezium_reader(definition->desc, fields, nfields);
-			if (builder->first_field == 0)
-				builder->first_field = column->attnum;
+			if (builder->first_field == NULL)
+				builder->first_field = column->name;
 		}
 	}
-	if (builder->first_field != 0 || has_value)
+	if (builder->first_field != NULL || has_value)
 		builder->body = pulsar_body_reader(definition, builder->fields ? fields : NULL, nfields);
 	return builder;
 }
@@ -353,8 +359,7 @@ column_at_fault(const PulsarRowBuilder *builder)
 
 	if (builder->column)
 		return builder->column;
-	return NameStr(
-		TupleDescAttr(builder->desc, (attnum ? attnum : builder->first_field) - 1)->attname);
+	return attnum ? column_name(builder, attnum) : builder->first_field;
 }
 
 static inline PulsarBody
@@ -425,7 +430,7 @@ build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, 
 	builder->column = NULL;
 	builder->decoder = NULL;
 	builder->unwrapping = false;
-	if (builder->first_field != 0)
+	if (builder->first_field != NULL)
 		op = build_fields(builder, received, values, nulls);
 	foreach(cell, builder->metadata)
 	{

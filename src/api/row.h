@@ -19,8 +19,7 @@ typedef struct PulsarReceived
 	const PulsarEntry *entry;
 	int index;
 	int redeliveries;
-	bool leased;		/* it comes from a subscription's window, and not from a reader */
-	PulsarBytes schema; /* packed, if it comes with its own, as a dead letter does */
+	bool leased; /* it comes from a subscription's window, and not from a reader */
 
 	/* If there is a problem, the rest is not set. */
 	const char *problem;

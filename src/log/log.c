@@ -52,7 +52,12 @@ pulsar_log_max_message_size(const PulsarLog *log)
 PulsarEntry *
 pulsar_log_unlock(PulsarLog *log, PulsarEntry *entry)
 {
-	return log->client ? pulsar_keyring_decrypt(log->client, entry, true) : entry;
+	PulsarBytes schema = entry->schema;
+
+	if (log->client)
+		entry = pulsar_keyring_decrypt(log->client, entry, true);
+	entry->schema = schema;
+	return entry;
 }
 
 PulsarLogTopic *

@@ -22,6 +22,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
+#include "api/cause.h"
 #include "api/attach.h"
 #include "api/draw.h"
 #include "api/xact.h"
@@ -291,10 +292,7 @@ count_blamed(const Batch *batch, int sqlstate)
 static bool
 may_pass(int sqlstate)
 {
-	return sqlstate == ERRCODE_LOCK_NOT_AVAILABLE ||
-		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_CONNECTION_EXCEPTION ||
-		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_TRANSACTION_ROLLBACK ||
-		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_OPERATOR_INTERVENTION;
+	return sqlstate == ERRCODE_LOCK_NOT_AVAILABLE || pulsar_is_passing_error(sqlstate);
 }
 
 /*

@@ -350,6 +350,13 @@ pulsar_lease_pre_commit(void)
 	committer = GetTopTransactionIdIfAny();
 }
 
+/* A consumer of a non-persistent topic may have no id, having done nothing that must be seen. */
+static TransactionId
+successor(TransactionId previous)
+{
+	return TransactionIdIsValid(committer) ? committer : previous;
+}
+
 static void
 free_hold(Hold *hold)
 {
@@ -369,7 +376,8 @@ release_keys(const Hold *hold, bool committed)
 		{
 			PulsarKeyState *state = &states[i * 64 + pg_rightmost_one_pos64(word)];
 
-			*state = (PulsarKeyState){0, committed ? committer : state->committer};
+			*state =
+				(PulsarKeyState){0, committed ? successor(state->committer) : state->committer};
 		}
 	}
 }
@@ -425,7 +433,7 @@ pulsar_lease_commit(void)
 				pulsar_rules_commit(pulsar_partition_book(partition).runs, taker_at(0));
 
 			if (outcome.unkeyed)
-				partition->committer = committer;
+				partition->committer = successor(partition->committer);
 			if (outcome.any)
 				pulsar_partition_add_news(partition, outcome.span);
 		}

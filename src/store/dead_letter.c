@@ -114,7 +114,7 @@ pulsar_replays(PulsarSubscriptionName subscription, int partition, int limit)
 }
 
 PulsarEntry *
-pulsar_dead_letter_entry(PulsarPosition position, int version, PulsarBytes data)
+pulsar_dead_letter_entry(PulsarPosition position, int version, PulsarBytes data, PulsarBytes schema)
 {
 	PulsarEntry *entry;
 
@@ -123,6 +123,8 @@ pulsar_dead_letter_entry(PulsarPosition position, int version, PulsarBytes data)
 				errmsg("could not read a dead letter: its format is of an unknown version"));
 	entry = pulsar_entry_copy(position.ledger, position.entry, data, NULL, 0);
 	entry->info.messages = Max(entry->info.messages, position.index + 1); /* if it is damaged */
+	if (schema.size > 0)
+		entry->schema = pulsar_bytes_copy(schema);
 	return entry;
 }
 
@@ -135,7 +137,8 @@ pulsar_replay_read(PulsarSubscriptionName subscription, PulsarMessageId id)
 	open_replay(&scan, subscription, id, AccessShareLock);
 	if (pulsar_scan_next(&scan))
 		entry = pulsar_dead_letter_entry(id.position, DatumGetInt32(scan.values[LETTER_FORMAT]),
-										 pulsar_scan_bytes(&scan, LETTER_DATA));
+										 pulsar_scan_bytes(&scan, LETTER_DATA),
+										 pulsar_scan_bytes(&scan, LETTER_SCHEMA));
 	pulsar_scan_close(&scan);
 	return entry;
 }

@@ -26,8 +26,8 @@ extern void pulsar_dead_letter_insert(PulsarSubscriptionName subscription,
 									  const PulsarDeadLetter *letter, const PulsarError *cause);
 
 /* The entry that a row holds.  It is palloc'd. */
-extern PulsarEntry *pulsar_dead_letter_entry(PulsarPosition position, int version,
-											 PulsarBytes data);
+extern PulsarEntry *pulsar_dead_letter_entry(PulsarPosition position, int version, PulsarBytes data,
+											 PulsarBytes schema);
 
 /*
  * The first "limit" messages of a partition that are being replayed: a list of PulsarMessageId, in

@@ -35,6 +35,7 @@ typedef struct PulsarEntry
 	PulsarBytes data;
 	const int64 *unacknowledged; /* a bit for each message, if some are acknowledged */
 	int unacknowledged_words;
+	PulsarBytes schema; /* packed, if it comes with its own, as a dead letter does */
 } PulsarEntry;
 
 /* Walks the messages of an entry. */

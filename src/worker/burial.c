@@ -30,7 +30,6 @@ typedef struct Doomed
 	PulsarRun run;
 	PulsarError cause;
 	PulsarEntry entry; /* its data is absent unless the window had it */
-	PulsarBytes schema;
 } Doomed;
 
 /* The caller holds the lock. */
@@ -159,7 +158,7 @@ find_schema(const PulsarBurial *burial, Doomed *doomed)
 	if (found.version != PULSAR_NO_VERSION &&
 		!pulsar_log_schema(burial->topic, found.version, &found, &error))
 		return error.lasting;
-	doomed->schema = found.schema;
+	doomed->entry.schema = found.schema;
 	return true;
 }
 
@@ -207,7 +206,7 @@ forward(const PulsarBurial *burial, const Doomed *doomed)
 	if ((int64) packed.len + message.key.size + message.ordering_key.size + ENTRY_MARGIN >
 		burial->topic->log->server->max_message_size)
 		return false;
-	pulsar_outbox_insert(place, 0, 1, pulsar_bytes_of(&packed), doomed->schema,
+	pulsar_outbox_insert(place, 0, 1, pulsar_bytes_of(&packed), doomed->entry.schema,
 						 GetCurrentTimestamp());
 	return true;
 }
@@ -225,7 +224,7 @@ store(const PulsarBurial *burial, const Doomed *doomed)
 	pulsar_entry_extract(&entry, doomed->entry.data, doomed->id.position.index);
 	pulsar_dead_letter_insert(name,
 							  &(PulsarDeadLetter){doomed->id, doomed->run.redeliveries - 1,
-												  pulsar_bytes_of(&entry), doomed->schema},
+												  pulsar_bytes_of(&entry), doomed->entry.schema},
 							  &doomed->cause);
 	pulsar_ranges_add(&cursor.done, doomed->run.range.start, doomed->run.range.end);
 	if (pulsar_is_persistent(name.place.topic))
@@ -239,21 +238,18 @@ store(const PulsarBurial *burial, const Doomed *doomed)
 				"It is too large or unreadable, or was encrypted and that topic has no encryption_key. It is kept in pulsar.dead_letters."));
 }
 
-/* Polled.  Its row is gone if it had been consumed by the time that the feed loaded it. */
-static bool
+/* Its row is gone if it had been consumed by the time that the feed loaded it. */
+static void
 store_replay(const PulsarBurial *burial, Doomed *doomed)
 {
 	PulsarEntry *entry =
 		pulsar_replay_read(pulsar_subscription_name(burial->subscription), doomed->id);
-	bool ready;
 
 	if (entry == NULL)
-		return true;
+		return;
 	doomed->entry = *entry;
-	if ((ready = find_schema(burial, doomed)))
-		store(burial, doomed);
+	store(burial, doomed);
 	pfree(entry);
-	return ready;
 }
 
 /* Polled. */
@@ -261,11 +257,12 @@ static bool
 bury(PulsarBurial *burial, PulsarPass *pass, Doomed *doomed)
 {
 	if (doomed->run.replayed)
-		return store_replay(burial, doomed);
-	if ((doomed->entry.data.data == NULL && !read_from_log(burial, pass, doomed)) ||
-		!find_schema(burial, doomed))
+		store_replay(burial, doomed);
+	else if ((doomed->entry.data.data || read_from_log(burial, pass, doomed)) &&
+			 find_schema(burial, doomed))
+		store(burial, doomed);
+	else
 		return false;
-	store(burial, doomed);
 	return true;
 }
 

@@ -89,7 +89,8 @@ prepare(PulsarOutlet *outlet, const PulsarClaim *claim)
 static PulsarWriter *
 writer_for(PulsarOutlet *outlet, const PulsarClaim *claim, int index)
 {
-	PulsarWriterOptions options = {outlet->producer_name, outlet->limits, &outlet->registrar.last};
+	PulsarWriterOptions options = {outlet->producer_name, outlet->limits,
+								   &outlet->registrar.highest};
 
 	if (outlet->writers[index] == NULL)
 		outlet->writers[index] = pulsar_log_writer(

@@ -4,6 +4,10 @@
  *
  * No version is stored with a claim.  A registry gives a schema that it has the same version again,
  * so a resend is identical; and if the topic has been made anew, the old version would be wrong.
+ *
+ * A broker checks neither a payload nor its version, so a wrong one would show only to readers.  We
+ * notice replaced schemas by the highest version that we use: writers attach with it, and the
+ * topic's latest must not be lower.  The error closes the shipper, which then registers afresh.
  */
 #include "postgres.h"
 
@@ -23,7 +27,7 @@ pulsar_registrar_find(PulsarRegistrar *registrar, PulsarBytes schema)
 		const PulsarRegistration *known = list_nth(registrar->known, i);
 
 		if (pulsar_same_bytes(known->schema, schema))
-			return registrar->last = known;
+			return known;
 	}
 	if (registrar->wanted)
 		return NULL;
@@ -55,6 +59,9 @@ pulsar_registrar_learn(PulsarRegistrar *registrar, PulsarLogTopic *topic)
 		registrar->learning = false;
 		pulsar_schemas_replace((PulsarPlace){topic->log->server->name, topic->name}, latest);
 		pulsar_work_commit();
+		if (registrar->highest && registrar->highest->version > latest.version)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the topic's schemas have been replaced"));
 	}
 	else if (error.lasting)
 		registrar->learning = false;
@@ -77,6 +84,8 @@ pulsar_registrar_register(PulsarRegistrar *registrar, PulsarLogTopic *topic,
 	caller = MemoryContextSwitchTo(registrar->context);
 	registrar->known = lappend(registrar->known, registrar->wanted);
 	MemoryContextSwitchTo(caller);
+	if (registrar->highest == NULL || registrar->highest->version < registrar->wanted->version)
+		registrar->highest = registrar->wanted;
 	registrar->wanted = NULL;
 	registrar->learning = true;
 	(void) pulsar_registrar_learn(registrar, topic);

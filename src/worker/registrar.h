@@ -11,10 +11,10 @@
 typedef struct PulsarRegistrar
 {
 	MemoryContext context;
-	List *known;					/* of PulsarRegistration */
-	const PulsarRegistration *last; /* the last of those to be used, which writers attach with */
-	PulsarRegistration *wanted;		/* has no version yet */
-	bool learning;					/* the topic's latest schema is to be stored */
+	List *known;					   /* of PulsarRegistration */
+	const PulsarRegistration *highest; /* of those, by version */
+	PulsarRegistration *wanted;		   /* has no version yet */
+	bool learning;					   /* the topic's latest schema is to be stored */
 	PulsarError error;
 } PulsarRegistrar;
 
@@ -27,8 +27,7 @@ extern const PulsarError *pulsar_registrar_register(PulsarRegistrar *registrar,
 													PulsarLogTopic *topic,
 													const PulsarSendLimits *limits);
 
-/* Polled.  Stores the topic's latest schema if "learning" is set.  True if it is done or failing.
- */
+/* Polled.  Stores the topic's latest schema if "learning".  True if it is done or failing. */
 extern bool pulsar_registrar_learn(PulsarRegistrar *registrar, PulsarLogTopic *topic);
 
 /* The topic and its writers must be closed first. */

@@ -1,5 +1,6 @@
 """Typed messages between foreign tables and the official clients, and schemas under faults."""
 
+import json
 import os
 import signal
 import subprocess
@@ -166,6 +167,49 @@ def test_times_under_a_schema_of_ours(broker_db, outside, topic):
     assert db.sql("TABLE t") == rows
 
 
+def test_a_streamed_table_in_avro(broker_db, outside, topic):
+    db = broker_db
+    db.create_topic(topic)
+    db.sql("CREATE TABLE t (id bigint PRIMARY KEY, note text, secret text)")
+    db.sql("INSERT INTO t VALUES (1, 'old', 'x')")
+    db.sql(
+        "SELECT pulsar.publish_table('t', %s, 'avro', columns => '{id,note}', backfill => true)",
+        topic,
+    )
+    db.flush()
+    db.sql("INSERT INTO t VALUES (2, NULL, 'x'); UPDATE t SET note = 'new' WHERE id = 1")
+    db.flush()
+    rows = [{"id": 1, "note": "old"}, {"id": 2, "note": None}, {"id": 1, "note": "new"}]
+    assert receive(outside, topic, latest(db, topic)) == rows
+
+
+def test_a_mirror_in_avro(engine_db, topic):
+    db = engine_db
+    db.create_topic(topic)
+    db.sql("CREATE TABLE t (id bigint PRIMARY KEY, total numeric(9, 2))")
+    db.sql("CREATE TABLE copy (LIKE t INCLUDING ALL); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")
+    db.sql("SELECT pulsar.publish_table('t', %s, 'avro', backfill => true)", topic)
+    db.flush()
+    db.foreign_table("changes", "id bigint, total numeric(9, 2)", topic=topic, subscription="s")
+    db.sql("SELECT pulsar.create_pipe('p', 'changes', 'copy', mode => 'mirror')")
+    db.sql("DELETE FROM t WHERE id = 1; UPDATE t SET id = 4, total = 0.25 WHERE id = 2")
+    poll(lambda: db.sql("TABLE copy ORDER BY id") == [(3, 3), (4, Decimal("0.25"))])
+
+
+def test_a_trigger_follows_a_json_schema(engine_db, topic):
+    db = engine_db
+    db.create_topic(topic)
+    db.sql("SELECT pulsar.create_schema(%s, 'json', %s)", topic, json.dumps(record(ID, NOTE)))
+    db.sql('CREATE TABLE t ("ID" int)')
+    db.sql(
+        "CREATE TRIGGER p AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row(%s)",
+        topic,
+    )
+    db.sql("INSERT INTO t VALUES (7)")
+    stored = db.sql("SELECT value, schema_version FROM pulsar.read(%s)", topic)
+    assert stored == [({"id": 7, "note": "none"}, 0)]
+
+
 def test_protobuf_is_only_bytes(broker, broker_db, outside, topic):
     db = broker_db
     db.create_topic(topic)
@@ -260,6 +304,57 @@ def test_a_deleted_schema(broker, broker_db, outside, topic):
         db.sql("TABLE t")
     db.sql("ALTER FOREIGN TABLE t OPTIONS (format 'json')")
     assert db.sql("TABLE t") == [(1, 2)]
+
+
+def test_a_dead_letter_outlives_its_schema(engine_db, topic):
+    """It is replayed, dies again and is replayed again, after version 0 has changed its meaning."""
+    db = engine_db
+    replay = "SELECT pulsar.replay_dead_letter(id) FROM pulsar.dead_letters"
+    bury = (
+        "SELECT pulsar.nack(receipt, dead_letter => true) FROM pulsar.receive(%s, 's', 1, '30 s')"
+    )
+
+    def create(*names):
+        db.create_topic(topic)
+        fields = [{"name": name, "type": "string"} for name in names]
+        db.sql("SELECT pulsar.create_schema(%s, 'avro', %s)", topic, json.dumps(record(*fields)))
+
+    create("a", "b")
+    db.foreign_table("t", "a text, b text", topic=topic, subscription="s", format="avro")
+    db.sql("INSERT INTO t VALUES ('a', 'b')")
+    db.sql(bury, topic)
+    poll(lambda: db.sql("TABLE pulsar.dead_letters"))
+    db.sql("SELECT pulsar.drop_topic(%s, force => true)", topic)
+    create("b", "a")
+
+    db.sql(replay)
+    assert db.sql("TABLE t") == [("a", "b")]
+    db.sql(bury, topic)
+    poll(lambda: db.sql(replay))
+    assert db.sql("SELECT * FROM pulsar.consume(NULL::t, 1, '30 s')") == [("a", "b")]
+
+
+def test_a_refusal_while_claims_with_schemas_are_recovered(proxied_db, proxy, topic):
+    """Without deduplication, an interrupted message in chunks has to be taken back."""
+    db = proxied_db
+    db.create_topic(topic)
+    db.set_policies(topic, chunking=True, deduplication=False, compression="none")
+    db.foreign_table("t", "n int", topic=topic, format="avro")
+    db.sql("INSERT INTO t VALUES (1)")
+    db.flush()
+
+    proxy.hold("replies")
+    claims = "SELECT count(*) FROM pulsar._claims"
+    db.sql("SELECT pulsar.publish(%s, repeat('x', 6000000))", topic)
+    poll(lambda: db.value(claims) == 1)
+    db.sql("INSERT INTO t VALUES (2)")
+    poll(lambda: db.value(claims) == 2)
+    db.kill_worker()
+    proxy.cut()
+    proxy.release()
+    db.flush()
+    assert db.value(claims) == 0
+    assert ({"n": 2},) in db.sql("SELECT value FROM pulsar.read(%s)", topic)
 
 
 def test_schemas_survive_a_dump(cluster, db, topic):
