@@ -93,7 +93,7 @@ GROUPS = [
         [
             Case("floor: COPY from a file", ingest_by_copy),
             Case("C++ client, simdjson and COPY", ingest_by_client, ("glue",)),
-            Case("INSERT ... SELECT from consume()", ingest_by_consume, ("glue",)),
+            Case("pulsar, by INSERT from consume()", ingest_by_consume, ("glue",)),
             Case(OURS, ingest_by_pipe, ("glue",)),
         ],
         (faster(1.2, "C++"),),

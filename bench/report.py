@@ -4,11 +4,13 @@ from statistics import median
 
 from case import OURS, Group
 
-COLUMNS = {"group": 16, "case": 36, "median": 9, "spread": 22, "÷ ours": 6, "our target": 28}
+COLUMNS = {"group": 25, "case": 36, "median": 9, "spread": 22, "÷ ours": 6, "our target": 28}
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-4 else f"{seconds * 1e6:.3g} µs"
 
 
 def print_row(*cells: str) -> None:

@@ -28,6 +28,7 @@ class Rig:
     def __init__(self, stack: ExitStack, n: int, peers: dict[str, Path]) -> None:
         self.n = n
         self.peers = peers
+        self.brokers: list[Broker] = []  # those that have been started
         self._stack = stack
         self.scratch = stack.enter_context(scratch_directory())
 
@@ -62,4 +63,5 @@ class Rig:
         broker = Broker(self.scratch / name, *options, "--set", "brokerDeduplicationEnabled=true")
         self._stack.callback(broker.kill)
         broker.start()
+        self.brokers.append(broker)
         return broker

@@ -60,7 +60,6 @@ class Trial:
         """Made on first use, with a subscription "s" that keeps what is published."""
         name = self.db.name
         self.broker.create_topic(name, self.partitions)
-        self._stack.callback(self.broker.delete_topics)
         return name
 
     def use_broker(self) -> None:
@@ -115,3 +114,5 @@ class Trial:
         poll(lambda: not self.is_replicating())
         self.db.drop()
         self.rig.cluster.log.check()
+        for broker in self.rig.brokers:
+            broker.delete_topics()

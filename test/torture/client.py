@@ -154,6 +154,8 @@ class Client(threading.Thread):
         count, padding = self._random.choice([1, 1, 3, 10, 60]), 0
         if self._chance(0.01):
             count, padding = 30, 50_000
+        elif self._rig.heavy and self._chance(0.1):
+            count = 2000
         first, self._next_id = self._next_id, self._next_id + count
         lane = self._random.randrange(LANES)
         name = self._rig.name(topic)
@@ -164,6 +166,8 @@ class Client(threading.Thread):
     def _consume(self) -> None:
         topic, kind = self._random.choice(SUBSCRIPTIONS)
         most, wait = self._random.choice([1, 7, 50, 500]), self._random.choice(["0", "20 ms"])
+        if self._rig.heavy and most == 500:
+            most = 20_000
         self._sql(record(f"pulsar.consume(NULL::{topic}_{kind}, %s, %s)"), topic, kind, most, wait)
 
     def _discard(self) -> None:

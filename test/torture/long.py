@@ -3,13 +3,29 @@
 import pytest
 
 from torture import faults
+from torture.recovery import Recovery
 from torture.rig import TOPICS
 from torture.trial import shuffled, torture
+
+LONG_FAULTS = 500
+LONG_MESSAGES = 5_000_000
+RECOVERY_SECONDS = 10
 
 
 @pytest.fixture
 def seconds(request):
     return request.config.getoption("seconds")
+
+
+def every_fault(rig):
+    chosen = (
+        faults.SERVER
+        + faults.OPERATOR * 2
+        + [faults.crash_at_any_point, faults.terminate_worker] * 3
+    )
+    if rig.brokers:
+        chosen += (faults.NETWORK + faults.BROKER) * 2 + faults.BROKER_RESTARTS
+    return chosen
 
 
 @pytest.mark.parametrize(
@@ -43,14 +59,7 @@ def test_termination_at_each_point(engine_rig, seed):
 )
 def test_every_fault(engine_rig, seed, seconds, settings):
     rig = engine_rig(**settings)
-    chosen = (
-        faults.SERVER
-        + faults.OPERATOR * 2
-        + [faults.crash_at_any_point, faults.terminate_worker] * 3
-    )
-    if rig.brokers:
-        chosen += (faults.NETWORK + faults.BROKER) * 2 + faults.BROKER_RESTARTS
-    assert torture(rig, seed, shuffled(chosen, seed, seconds)) == []
+    assert torture(rig, seed, shuffled(every_fault(rig), seed, seconds)) == []
 
 
 def test_stranded_connections(new_rig, broker, proxy, seed, seconds):
@@ -68,3 +77,21 @@ def test_two_brokers(new_rig, new_broker, seed, seconds):
     chosen = [faults.move_topic] * 6 + faults.BROKER + faults.BROKER_RESTARTS
     chosen += [faults.terminate_worker, faults.crash_server, faults.crash_at_any_point]
     assert torture(rig, seed, shuffled(chosen, seed, seconds)) == []
+
+
+def test_long_run(new_rig, broker, proxy, seed):
+    """In rounds, on each engine in turn, since a scan and the checker slow as a history grows."""
+    fault_count = message_count = 0
+    while fault_count < LONG_FAULTS or message_count < LONG_MESSAGES:
+        rig = new_rig(broker, proxy=proxy) if seed % 2 else new_rig()
+        rig.heavy = True
+        with Recovery(rig) as recovery:
+            chosen = map(recovery.timing, shuffled(every_fault(rig), seed, 0))
+            assert torture(rig, seed, chosen, calm=0.3) == []
+        assert max(recovery.delays)[0] < RECOVERY_SECONDS
+        fault_count += len(recovery.delays)
+        message_count += rig.db.value("SELECT count(*) FROM published")
+        print(f"{fault_count} faults, {message_count} messages; slowest: {max(recovery.delays)}")
+        rig.close()
+        broker.delete_topics()
+        seed += 1

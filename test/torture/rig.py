@@ -46,6 +46,7 @@ class Rig:
         self.clusters: list[Cluster] = []
         self.brokers: list[Broker] = []
         self.proxy: Proxy | None = None
+        self.heavy = False  # whether clients also move thousands of messages at a time
         self.suffix = uuid.uuid4().hex[:8]  # a broker can outlive a rig
 
     def open(self, brokers: list[Broker], proxy: Proxy | None, **settings: object) -> None:

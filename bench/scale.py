@@ -1,0 +1,90 @@
+"""The time of a message, in and out again, at a large size and at a tenth of it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from case import OURS, Case, Group, within
+from kit.memory import MemoryWatch
+from publishing import flush
+from trial import Trial, expect, timed
+
+BATCH = 100_000
+MEMORY = 100 << 20  # for any process, at either size
+
+# Is given a database with the extension, and 1 or 10. Returns its seconds and its messages.
+Work = Callable[[Trial, int], tuple[float, int]]
+
+
+def publish(trial: Trial, topic: str, copies: int, rows: int) -> None:
+    """`topic` is an expression. It is all one transaction."""
+    trial.db.sql(f"""SELECT count(pulsar.publish({topic}, payload, key))
+        FROM generate_series(1, {copies}), (TABLE messages LIMIT {rows}) m""")
+
+
+def drain(trial: Trial, count: int) -> None:
+    take = f"SELECT count(_payload) FROM pulsar.consume(NULL::backlog, {BATCH}, '1 min')"
+    total = 0
+    while total < count and (taken := trial.db.value(take)):
+        total += taken
+    expect("messages taken", total, count)
+
+
+def round_trip(trial: Trial, topic: str, copies: int, rows: int) -> tuple[float, int]:
+    """The first, untimed, attaches to every topic and partition."""
+    count = copies * rows
+    first = min(rows, 10_000)
+    publish(trial, topic, 1, first)
+    flush(trial)
+    drain(trial, first)
+    steps = partial(publish, trial, topic, copies, rows), partial(flush, trial)
+    return timed(*steps, partial(drain, trial, count)), count
+
+
+def one_topic(trial: Trial, partitions: int = 0) -> None:
+    trial.db.create_topic("t", partitions)
+    trial.db.foreign_table("backlog", "_payload text", topic="t", subscription="s")
+
+
+def topics(trial: Trial, tenths: int) -> tuple[float, int]:
+    names = [f"t{number}" for number in range(100 * tenths)]
+    for name in names:
+        trial.db.create_topic(name)
+    trial.db.foreign_table("backlog", "_payload text", topic="~t.*", subscription="s")
+    return round_trip(trial, f"'t' || mod(key::int, {len(names)})", 1, trial.n * tenths // 10)
+
+
+def partitions(trial: Trial, tenths: int) -> tuple[float, int]:
+    one_topic(trial, round(25.6 * tenths))
+    return round_trip(trial, "'t'", 1, trial.n * tenths // 10)
+
+
+def backlog(trial: Trial, tenths: int) -> tuple[float, int]:
+    """One transaction publishes all of it before any is consumed."""
+    one_topic(trial)
+    return round_trip(trial, "'t'", tenths, trial.n)
+
+
+def each_message(work: Work, on_broker: bool, tenths: int, trial: Trial) -> float:
+    if on_broker:
+        trial.use_broker()
+    else:
+        trial.db.sql("CREATE EXTENSION pulsar")
+    with MemoryWatch(trial.rig.cluster) as memory:
+        seconds, count = work(trial, tenths)
+    if memory.peak > MEMORY:
+        raise RuntimeError(f"a process of the server grew to {memory.peak >> 20} MB")
+    return seconds / count
+
+
+GROUPS = [
+    Group(
+        f"scale-{work.__name__}{'' if on_broker else '-embedded'}",
+        [
+            Case("at a tenth of the size", partial(each_message, work, on_broker, 1)),
+            Case(OURS, partial(each_message, work, on_broker, 10)),
+        ],
+        (within(1.5, "tenth"),),
+    )
+    for work in (topics, partitions, backlog)
+    for on_broker in (False, True)
+]
