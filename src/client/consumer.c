@@ -46,6 +46,7 @@ attach(PulsarHandle *handle)
 	if (!consumer->sought)
 		snprintf(name, sizeof(consumer->random_name), "pg-%d-%016llx", MyProcPid,
 				 (unsigned long long) pg_prng_uint64(&pg_global_prng_state));
+	consumer->resumed = consumer->sought;
 	consumer->sought = consumer->standing_by = false;
 	command.topic = handle->topic;
 	command.handle = handle->id;

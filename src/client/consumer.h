@@ -32,6 +32,7 @@ typedef struct PulsarConsumer
 	int entry_size;		 /* what to expect of the next one; 0 before the first */
 	bool standing_by;	 /* another is the active consumer of a failover subscription */
 	bool sought;		 /* the next attachment must find the cursor that was moved */
+	bool resumed;		 /* the present one is that attachment */
 	uint64 locked_under; /* the keyring's version when an entry first lacked its key, or 0 */
 	char random_name[48];
 	PulsarRequest last_id;

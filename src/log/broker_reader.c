@@ -28,6 +28,7 @@ typedef struct Reader
 	PulsarChunks chunks;
 	PulsarPosition next; /* the start of the entry that should come */
 	bool is_partition;
+	bool sought;
 	bool from_beginning;
 	bool has_end;
 
@@ -65,6 +66,7 @@ take_bounds(Reader *reader, const PulsarBounds *bounds)
 	if (!reader->has_end || pulsar_before(bounds->end, reader->base.end))
 		reader->base.end = bounds->end; /* it falls only if everything was trimmed */
 	reader->has_end = true;
+	reader->reading.since = 0;
 
 	if (reader->reading.compacted)
 	{
@@ -120,6 +122,24 @@ at_end(const Reader *reader)
 	return !reader->reading.follow && !pulsar_before(reader->next, reader->base.end);
 }
 
+/*
+ * Says whether the consumer is attached where we want it.  Only the attachment that follows a seek
+ * finds the cursor that was moved, and a broker that is still detaching us may drop that one.
+ */
+static bool
+is_in_place(Reader *reader)
+{
+	PulsarConsumer *consumer = reader->consumer;
+
+	if (reader->reading.since == 0)
+		return pulsar_consumer_poll(consumer);
+	if (reader->sought && pulsar_consumer_poll(consumer) && !consumer->resumed)
+		reader->sought = false;
+	if (!reader->sought)
+		reader->sought = pulsar_consumer_seek(consumer, (PulsarSeek){reader->reading.since});
+	return reader->sought && pulsar_consumer_poll(consumer);
+}
+
 static void
 reader_poll(PulsarStream *stream, int64 room)
 {
@@ -131,10 +151,7 @@ reader_poll(PulsarStream *stream, int64 room)
 	if (stream->finished)
 		return;
 	consumer->options.start = reader->next;
-	if (reader->reading.since != 0 &&
-		pulsar_consumer_seek(consumer, (PulsarSeek){reader->reading.since}))
-		reader->reading.since = 0;
-	if (reader->reading.since == 0 && pulsar_consumer_poll(consumer))
+	if (is_in_place(reader))
 	{
 		pulsar_consumer_flow(consumer, ready ? room : 0, -1);
 		if (reader->attachment != consumer->attachments)
