@@ -86,6 +86,7 @@ subscriber_next(PulsarStream *stream)
 
 	while ((entry = pulsar_consumer_take(subscriber->consumer)) != NULL)
 	{
+		stream->entries_read++;
 		if (!subscriber->persistent)
 		{
 			entry->origin = subscriber->next;

@@ -249,10 +249,11 @@ forget_cursor(PulsarFeed *feed)
 			errdetail("The log has new messages under ids that were consumed before."));
 }
 
-/* Says whether anything came.  It may end the attachment. */
+/* Says whether anything came, if only a chunk.  It may end the attachment. */
 static bool
 drain(PulsarFeed *feed, PulsarPass *pass)
 {
+	int64 read_before = feed->stream->entries_read;
 	MemoryContext scratch = NULL;
 	bool ours = true;
 
@@ -281,7 +282,13 @@ drain(PulsarFeed *feed, PulsarPass *pass)
 		forget_cursor(feed);
 		restart(feed, pass);
 	}
-	return scratch != NULL;
+	if (scratch != NULL || feed->stream->entries_read == read_before)
+		return scratch != NULL;
+
+	(void) pulsar_feed_lock(feed, LW_EXCLUSIVE);
+	feed->subscription->fed_at = pass->now;
+	pulsar_feed_unlock(feed);
+	return true;
 }
 
 /*
