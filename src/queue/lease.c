@@ -432,8 +432,10 @@ pulsar_lease_commit(void)
 			PulsarOutcome outcome =
 				pulsar_rules_commit(pulsar_partition_book(partition).runs, taker_at(0));
 
-			if (outcome.unkeyed)
+			if (outcome.unkeyed && subscription->consumer == MyProcNumber + 1)
 				partition->committer = successor(partition->committer);
+			else if (outcome.unkeyed)
+				partition->deleter = successor(partition->deleter);
 			if (outcome.any)
 				pulsar_partition_add_news(partition, outcome.span);
 		}

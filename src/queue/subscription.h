@@ -43,7 +43,8 @@ typedef struct PulsarPartition
 	dsa_pointer runs;
 	int64 next_expiry;		 /* no lease or rest ends before this; 0 for never */
 	int64 publish_time;		 /* no message that was ever taken is later */
-	TransactionId committer; /* the last whose keys were not known */
+	TransactionId committer; /* the last consumer whose keys were not known */
+	TransactionId deleter;	 /* the last that only deleted, which may overlap a consumer */
 	uint64 commits;
 	bool has_news; /* something in "news" is done since the feeder looked */
 	PulsarRange news;

@@ -65,7 +65,7 @@ admissible(Taking *taking, const PulsarRun *run)
 	PulsarChoice *choice = &taking->choice;
 
 	if (choice->type != PULSAR_SHARED && taking->result.portions == NIL &&
-		!sees(taking->partition->committer))
+		!(sees(taking->partition->committer) && sees(taking->partition->deleter)))
 		choice->unseen = choice->halted = true;
 	else
 		choice->halted = taking->subscription->crowded =
