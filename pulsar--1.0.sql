@@ -271,7 +271,7 @@ SELECT pg_catalog.pg_extension_config_dump('pulsar._tenants', $$WHERE tenant <> 
 SELECT pg_catalog.pg_extension_config_dump('pulsar._namespaces',
                                            $$WHERE namespace <> 'public/default'$$);
 
--- Only C writes these five tables, and it fires no trigger.  So a trigger means a restore.
+-- Only C inserts into these five tables, and it fires no trigger.  So a trigger means a restore.
 CREATE FUNCTION pulsar._on_restore() RETURNS trigger
     AS 'MODULE_PATHNAME', 'pulsar_on_restore' LANGUAGE C;
 
@@ -459,7 +459,7 @@ CREATE VIEW pulsar._here AS
 CREATE VIEW pulsar._strangers AS
     SELECT server, url FROM pulsar._homes WHERE (installation, database) NOT IN (TABLE pulsar._here);
 
--- A later server of the same name inherits nothing from one that is gone.
+-- A later server of the same name inherits no grant and no home from one that is gone.
 CREATE FUNCTION pulsar._note_homes() RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     DELETE FROM pulsar._homes WHERE server NOT IN (SELECT server FROM pulsar._servers);
@@ -2132,8 +2132,10 @@ FROM pulsar._dead_letters WHERE NOT replaying AND pulsar.has_access('read', topi
 COMMENT ON VIEW pulsar.dead_letters IS 'The messages that subscriptions have given up on, and why';
 
 CREATE FUNCTION pulsar.replay_dead_letter(id bigint) RETURNS void LANGUAGE pulsar SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    letter pulsar._dead_letters := pulsar._dead_letter(id, 'consume, manage');
 BEGIN
-    PERFORM pulsar._dead_letter(id, 'consume, manage'), pulsar._resolve('embedded');
+    PERFORM pulsar._resolve('embedded'), pulsar._require_subscription(letter.server, letter.topic, letter.subscription);
     UPDATE pulsar._dead_letters d SET replaying = true WHERE d.id = replay_dead_letter.id AND NOT d.replaying;
     PERFORM pulsar._missing('dead letter', id::text) WHERE NOT FOUND;
 END $$;
@@ -2161,7 +2163,7 @@ CREATE TABLE pulsar._pipes (
 );
 SELECT pg_catalog.pg_extension_config_dump('pulsar._pipes', '');
 
--- Only C writes it.  A restored pipe must not run before its target has its rows and indexes.
+-- Only C inserts into it.  A restored pipe must not run before its target has its rows and indexes.
 CREATE TRIGGER restore BEFORE INSERT ON pulsar._pipes EXECUTE FUNCTION pulsar._on_restore();
 ALTER TABLE pulsar._pipes ENABLE ALWAYS TRIGGER restore;
 

@@ -91,4 +91,8 @@ SELECT pulsar.discard_dead_letter(-1); \echo :SQLSTATE
 SELECT pulsar.replay_dead_letter(NULL); \echo :SQLSTATE
 SELECT pulsar.set_policies('dead', '{"dead_letter_topic": "a/b"}', 'shared'); \echo :SQLSTATE
 
+-- A letter outlives its subscription, but then has nowhere to go back to.
+SELECT pulsar.drop_subscription('dead', 'failover', force => true);
+SELECT pulsar.replay_dead_letter(id) FROM letters WHERE subscription = 'failover'; \echo :SQLSTATE
+
 DROP FOREIGN TABLE dead_exclusive, dead_failover, dead_key_shared, dead_shared;

@@ -321,7 +321,8 @@ def test_a_dead_letter_outlives_its_schema(engine_db, topic):
 
     create("a", "b")
     db.foreign_table("t", "a text, b text", topic=topic, subscription="s", format="avro")
-    db.sql("INSERT INTO t VALUES ('a', 'b')")
+    db.foreign_table("source", "a text, b text", topic=topic, format="avro")
+    db.sql("INSERT INTO source VALUES ('a', 'b')")
     db.sql(bury, topic)
     poll(lambda: db.sql("TABLE pulsar.dead_letters"))
     db.sql("SELECT pulsar.drop_topic(%s, force => true)", topic)

@@ -25,4 +25,5 @@ def test_library_refuses_another_version(db, topic):
 
     set_version(db, version)
     db.sql("SELECT pulsar.publish(%s, 'after')", topic)
+    db.flush()
     assert db.column("SELECT payload FROM pulsar.read(%s)", topic) == [b"before", b"after"]
