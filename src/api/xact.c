@@ -83,9 +83,10 @@ on_transaction(XactEvent event, void *arg)
 			{
 				pg_atomic_write_u64(&pulsar_database->outbox_full_until, 0);
 				pg_atomic_fetch_add_u64(&pulsar_database->revisions, 1);
-			}
-			if (wake_worker)
 				(void) pulsar_request_shipping();
+			}
+			else if (wake_worker)
+				pulsar_announce_rows();
 			pulsar_lease_commit();
 			break;
 		case XACT_EVENT_ABORT:

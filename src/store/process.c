@@ -115,6 +115,14 @@ pulsar_request_shipping(void)
 	return request;
 }
 
+void
+pulsar_announce_rows(void)
+{
+	pg_atomic_fetch_add_u64(&pulsar_database->outbox_commits, 1);
+	if (pg_atomic_read_u32(&pulsar_database->dozing) == 0)
+		pulsar_wake_worker();
+}
+
 bool
 pulsar_worker_running(void)
 {

@@ -24,6 +24,9 @@ extern void pulsar_wake_worker(void);
 /* The same, and has it look for new outbox rows.  Returns the number of this request. */
 extern uint64 pulsar_request_shipping(void);
 
+/* For a commit that wrote outbox rows, which the worker may leave for a moment. */
+extern void pulsar_announce_rows(void);
+
 extern bool pulsar_worker_running(void);
 
 /* For these two, the caller holds the anchor's lock exclusively. */

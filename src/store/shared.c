@@ -102,6 +102,8 @@ pulsar_database_find(Oid id, Oid installation)
 	database->installation = installation;
 	pg_atomic_init_u64(&database->wakes, 0);
 	pg_atomic_init_u64(&database->outbox_requests, 1);
+	pg_atomic_init_u64(&database->outbox_commits, 0);
+	pg_atomic_init_u32(&database->dozing, 0);
 	pg_atomic_init_u32(&database->restores, 0);
 	pg_atomic_init_u64(&database->revisions, 1);
 	pg_atomic_init_u64(&database->outbox_bytes, PG_INT64_MAX / 2);

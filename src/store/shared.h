@@ -61,9 +61,11 @@ typedef struct PulsarDatabase
 	/* Anyone adds to these, and the worker notices. */
 	pg_atomic_uint64 wakes;
 	pg_atomic_uint64 outbox_requests; /* to look for new outbox rows */
-	pg_atomic_uint32 restores;		  /* our tables were loaded behind the worker's back */
-	pg_atomic_uint64 revisions;		  /* commits of admin functions */
-	pg_atomic_uint64 outbox_bytes;	  /* at least what it holds; see api/outbox.c */
+	pg_atomic_uint64 outbox_commits;  /* that wrote some, which can wait; see worker/pace.c */
+	pg_atomic_uint32 dozing;	/* the worker will count those again soon, so none need wake it */
+	pg_atomic_uint32 restores;	/* our tables were loaded behind the worker's back */
+	pg_atomic_uint64 revisions; /* commits of admin functions */
+	pg_atomic_uint64 outbox_bytes; /* at least what it holds; see api/outbox.c */
 	pg_atomic_uint64 outbox_full_until;
 	pg_atomic_flag resumed; /* someone has started the work left by the last restart */
 

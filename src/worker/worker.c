@@ -29,6 +29,7 @@
 #include "worker/dispatcher.h"
 #include "worker/feeder.h"
 #include "worker/link.h"
+#include "worker/pace.h"
 #include "worker/shipper.h"
 #include "worker/survey.h"
 
@@ -102,6 +103,7 @@ deregister(void)
 	registered = false;
 	pulsar_database->worker_pid = 0;
 	pulsar_database->worker_latch = NULL;
+	pg_atomic_write_u32(&pulsar_database->dozing, 0);
 	if (pulsar_anchor->launcher_latch)
 		SetLatch(pulsar_anchor->launcher_latch);
 }
@@ -267,9 +269,11 @@ static void
 do_chores(PulsarPass *pass, bool tick)
 {
 	uint64 request = pg_atomic_read_u64(&pulsar_database->outbox_requests);
+	bool news = pulsar_pace_has_news(pass);
 	PulsarError error;
 
-	if ((tick || request != chores.outbox_request) && pulsar_due(pass, chores.backoff.until))
+	if ((tick || news || request != chores.outbox_request) &&
+		pulsar_due(pass, chores.backoff.until))
 	{
 		if (pulsar_attempt(discover, &tick, &error))
 		{
