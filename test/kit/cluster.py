@@ -159,4 +159,6 @@ class Cluster:
         if STAND_IN:
             command += [f"--reuid={STAND_IN.pw_uid}", f"--regid={STAND_IN.pw_gid}"]
             command += ["--clear-groups"]
+        if program == "postgres" and (preload := os.environ.get("PULSAR_SERVER_PRELOAD")):
+            command += ["env", f"LD_PRELOAD={preload}"]
         return [*command, str(self.bindir / program), *map(str, arguments)]
