@@ -3,9 +3,9 @@
  *	  One partition of a walk.
  *
  * A backlog is the dead letters that are being replayed, and then what a reader gives from the
- * subscription's floor, less what is acknowledged above that.  A cluster that is built again issues
- *the same ids again, so our cursor counts only for entries that are no later than those that it
- *covers.
+ * subscription's floor, less what is acknowledged above that.  A cluster that is built again
+ * issues the same ids again, so our cursor counts only for entries that are no later than those
+ * that it covers.
  */
 #include "postgres.h"
 

@@ -3,8 +3,8 @@
  *	  Conditions of a query that spare a scan from reading everything.
  *
  * One on _topic and _partition alone is tried on each partition before that is opened.  A
- *comparison of _publish_time, _position or _message_id with a value bounds the entries that are
- *read.
+ * comparison of _publish_time, _position or _message_id with a value bounds the entries that are
+ * read.
  */
 #include "postgres.h"
 

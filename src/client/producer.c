@@ -9,7 +9,7 @@
  * refused entry is returned to its sender, who must give it new ids.
  *
  * An entry is encrypted each time that it is sent.  Its bytes then differ, but not its ids; and
- *what that adds fits in the allowance that a broker gives a frame beyond its largest message.
+ * what that adds fits in the allowance that a broker gives a frame beyond its largest message.
  *
  * A non-persistent topic has no marks, so there nothing is sent again.
  */

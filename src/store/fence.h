@@ -23,8 +23,7 @@ extern void pulsar_fence_raise(PulsarFence fence, PulsarPlace place);
 /* Whether this transaction has raised it. */
 extern bool pulsar_fence_is_mine(PulsarFence fence, PulsarPlace place);
 
-/* For the worker; it does not wait.  With "session" the caller must leave, and else it lasts for
- * the transaction. */
+/* Does not wait.  With "session" the caller must leave; otherwise the transaction's end does. */
 extern bool pulsar_fence_enter(PulsarFence fence, PulsarPlace place, bool session);
 extern void pulsar_fence_leave(PulsarFence fence, PulsarPlace place);
 

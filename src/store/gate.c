@@ -2,10 +2,10 @@
  * gate.c
  *	  What an operator, or a restore, has closed.
  *
- * A copy of a database must not send its origin's outbox, nor take over its subscriptions.  So each
- * cluster has a row that names the installation and database in which it was set up.  That row is
- *dumped and copied, but CREATE EXTENSION makes a new installation, and a template's copy has a new
- *OID.
+ * A copy of a database must not send its origin's outbox, nor take over its subscriptions.  So
+ * each cluster has a row that names the installation and database in which it was set up.  That
+ * row is dumped and copied, but CREATE EXTENSION makes a new installation, and a template's copy
+ * has a new OID.
  */
 #include "postgres.h"
 

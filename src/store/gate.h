@@ -1,7 +1,6 @@
 /*
  * gate.h
- *	  What an operator, or a restore, has closed: a cluster, or a topic or subscription of any
- *server.
+ *	  What an operator, or a restore, has closed: a cluster, a topic or a subscription.
  */
 #ifndef PULSAR_GATE_H
 #define PULSAR_GATE_H

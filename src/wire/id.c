@@ -3,7 +3,7 @@
  *	  Message ids and receipts, as text.
  *
  * A receipt is "r1.token.ticket.id.check".  The check tells one that is garbled from one that is
- *stale.
+ * stale.
  */
 #include "postgres.h"
 

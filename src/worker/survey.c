@@ -3,8 +3,8 @@
  *	  Looking over the topics that we ship to, one at a time.
  *
  * A topic is surveyed after its first messages.  While it has traffic or a warning, it is surveyed
- *again now and then; and one with a warning also after any admin function, which may have mended
- *it.
+ * again now and then; and one with a warning also after any admin function, which may have mended
+ * it.
  */
 #include "postgres.h"
 
