@@ -10,9 +10,14 @@
 #include "wire/name.h"
 #include "worker/shipment.h"
 
-/* A shipment takes no further row once it has this much.  Buckets need more to fill. */
+/*
+ * A shipment takes no further row once it has this much.  Buckets and partitions need more to fill,
+ * since a broker's cost is by the entry.
+ */
 #define FULL_BYTES (768 * 1024)
 #define FULL_BYTES_BY_KEY (3 * 1024 * 1024)
+#define FULL_BYTES_A_PARTITION (24 * 1024)
+#define MAX_FILLED_PARTITIONS 256
 #define FULL_ROWS 2000
 
 /* The messages of some rows. */
@@ -134,10 +139,19 @@ claimed(const List *shipments, PulsarOutboxKey key)
 	return false;
 }
 
+static int
+full_size(const PulsarClaim *terms)
+{
+	int least = terms->batching == PULSAR_BATCH_BY_KEY ? FULL_BYTES_BY_KEY : FULL_BYTES;
+	int spread = Min(terms->partitions, MAX_FILLED_PARTITIONS) * FULL_BYTES_A_PARTITION;
+
+	return Max(Max(least, spread), terms->batch_bytes);
+}
+
 PulsarShipment *
 pulsar_shipment_gather(PulsarBacklog *backlog, const PulsarClaim *terms)
 {
-	int full_bytes = terms->batching == PULSAR_BATCH_BY_KEY ? FULL_BYTES_BY_KEY : FULL_BYTES;
+	int full_bytes = full_size(terms);
 	Content content = empty_content(FULL_ROWS, backlog->large_ok, backlog->registrar);
 	XLogRecPtr rows[FULL_ROWS];
 	PulsarClaim claim = *terms;
@@ -154,7 +168,7 @@ pulsar_shipment_gather(PulsarBacklog *backlog, const PulsarClaim *terms)
 
 		if (claimed(backlog->shipments, key))
 			continue;
-		full = row == FULL_ROWS || content.messages.len >= Max(full_bytes, terms->batch_bytes) ||
+		full = row == FULL_ROWS || content.messages.len >= full_bytes ||
 			   (row > 0 && key.generation != claim.generation);
 		if (full || !pulsar_outbox_ripe(backlog->tail, &scan))
 			break;
