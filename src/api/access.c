@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 
 #include "api/admin.h"
+#include "api/argument.h"
 #include "store/pattern.h"
 
 static const char *
@@ -79,12 +80,7 @@ pulsar_require_access(PulsarRight right, PulsarSubscriptionName what)
 static int
 privilege_named(const char *name)
 {
-	for (int i = 0; pulsar_privilege_names[i]; i++)
-	{
-		if (pg_strcasecmp(name, pulsar_privilege_names[i]) == 0)
-			return 1 << i;
-	}
-	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "privilege", name, pulsar_privilege_names);
+	return 1 << pulsar_choose("privilege", name, pulsar_privilege_names);
 }
 
 /* Names with commas between; or "any"; or "owner", which needs none of them. */

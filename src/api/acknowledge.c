@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 
+#include "api/argument.h"
 #include "api/attach.h"
 #include "api/xact.h"
 #include "queue/lease.h"

@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 
 #include "api/admin.h"
+#include "api/argument.h"
 #include "api/attach.h"
 #include "api/buffer.h"
 #include "api/flush.h"

@@ -8,6 +8,7 @@
 #include "access/htup_details.h"
 #include "funcapi.h"
 
+#include "api/argument.h"
 #include "api/target.h"
 
 #define TEXT_ARG(number) pulsar_optional_text(fcinfo, number)

@@ -15,6 +15,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "api/argument.h"
 #include "api/draw.h"
 #include "api/fdw.h"
 #include "api/portal.h"

@@ -56,28 +56,12 @@ static const struct
 	[PULSAR_ERROR] = {"_error", TEXTOID},
 };
 
-static PulsarFormat
-format_named(const char *name)
-{
-	for (int i = 0; format_names[i]; i++)
-	{
-		if (pg_strcasecmp(name, format_names[i]) == 0)
-			return (PulsarFormat) i;
-	}
-	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "format", name, format_names);
-}
-
 static PulsarUnit
 unit_named(const char *name)
 {
 	static const char *const names[] = {"s", "ms", "us", "ns", NULL};
 
-	for (int i = 0; names[i]; i++)
-	{
-		if (pg_strcasecmp(name, names[i]) == 0)
-			return (PulsarUnit) (PULSAR_UNIT_S + i);
-	}
-	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "unit", name, names);
+	return (PulsarUnit) (PULSAR_UNIT_S + pulsar_choose("unit", name, names));
 }
 
 static PulsarEnvelope
@@ -86,12 +70,7 @@ envelope_named(const char *name)
 	static const char *const names[] = {
 		[PULSAR_ENVELOPE_NONE] = "none", [PULSAR_ENVELOPE_DEBEZIUM] = "debezium", NULL};
 
-	for (int i = 0; names[i]; i++)
-	{
-		if (name == NULL || pg_strcasecmp(name, names[i]) == 0)
-			return (PulsarEnvelope) i;
-	}
-	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "envelope", name, names);
+	return name ? (PulsarEnvelope) pulsar_choose("envelope", name, names) : PULSAR_ENVELOPE_NONE;
 }
 
 PulsarEnvelope
@@ -110,9 +89,7 @@ is_null_on_error(const char *choice)
 {
 	static const char *const names[] = {"stop", "null", NULL};
 
-	if (choice && pg_strcasecmp(choice, "stop") != 0 && pg_strcasecmp(choice, "null") != 0)
-		pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "value of on_error", choice, names);
-	return choice && pg_strcasecmp(choice, "null") == 0;
+	return choice && pulsar_choose("value of on_error", choice, names) == 1;
 }
 
 /* The underscore is optional, which matters only in the option. */
@@ -153,7 +130,8 @@ pulsar_parse_table_options(List *options, PulsarDefinition *definition)
 
 	definition->topic = option_value(options, "topic");
 	definition->subscription = subscription;
-	definition->format = format ? format_named(format) : PULSAR_FORMAT_AUTO;
+	definition->format =
+		format ? (PulsarFormat) pulsar_choose("format", format, format_names) : PULSAR_FORMAT_AUTO;
 	definition->envelope =
 		pulsar_envelope_named(option_value(options, "envelope"), definition->format);
 	definition->null_on_error = is_null_on_error(option_value(options, "on_error"));

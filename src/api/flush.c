@@ -12,6 +12,7 @@
 #include "access/xlogrecovery.h"
 #include "miscadmin.h"
 
+#include "api/argument.h"
 #include "api/backfill.h"
 #include "api/flush.h"
 #include "log/wait.h"

@@ -10,6 +10,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#include "api/argument.h"
 #include "api/draw.h"
 #include "api/walk.h"
 #include "api/xact.h"

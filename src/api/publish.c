@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
+#include "api/argument.h"
 #include "api/buffer.h"
 #include "api/compose.h"
 #include "api/target.h"

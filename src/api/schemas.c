@@ -10,6 +10,7 @@
 #include "utils/jsonb.h"
 
 #include "api/admin.h"
+#include "api/argument.h"
 #include "api/flush.h"
 #include "api/xact.h"
 #include "log/registry.h"

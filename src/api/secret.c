@@ -16,6 +16,7 @@
 #include "utils/syscache.h"
 
 #include "api/access.h"
+#include "api/argument.h"
 #include "api/secret.h"
 #include "api/target.h"
 #include "store/server.h"

@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 
+#include "api/argument.h"
 #include "api/attach.h"
 #include "api/flush.h"
 #include "api/xact.h"

@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
+#include "api/argument.h"
 #include "api/buffer.h"
 #include "api/compose.h"
 #include "api/flush.h"

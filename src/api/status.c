@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
+#include "api/argument.h"
 #include "api/flush.h"
 #include "api/leg.h"
 #include "log/wait.h"

@@ -39,18 +39,8 @@ extern void pulsar_check_name(const char *kind, const char *name, const char *pr
 pg_noreturn extern void pulsar_unknown_name(int sqlstate, const char *kind, const char *name,
 											const char *const *known);
 
-/* A text argument as a C string; NULL if it is null.  The second raises an error instead. */
-extern char *pulsar_optional_text(FunctionCallInfo fcinfo, int number);
-extern char *pulsar_required_text(FunctionCallInfo fcinfo, int number, const char *name);
-extern void pulsar_require_argument(FunctionCallInfo fcinfo, int number, const char *name);
-
-/* These refuse a null or negative argument.  The last says when the interval will have passed. */
-extern int64 pulsar_count_argument(FunctionCallInfo fcinfo, int number, const char *name);
-extern int64 pulsar_microseconds_argument(FunctionCallInfo fcinfo, int number, const char *name);
-extern TimestampTz pulsar_deadline_argument(FunctionCallInfo fcinfo, int number, const char *name);
-
-/* The length of a lease, in milliseconds. */
-extern int64 pulsar_lease_argument(FunctionCallInfo fcinfo, int number);
+/* The index of "name", in any case, among the NULL-terminated "known"; or that error. */
+extern int pulsar_choose(const char *kind, const char *name, const char *const *known);
 
 /* Raises an error if the target names a partition that a topic with "partitions" lacks. */
 extern void pulsar_check_partition(const PulsarTarget *target, int partitions);

@@ -19,6 +19,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "api/argument.h"
 #include "api/attach.h"
 #include "api/fdw.h"
 #include "api/xact.h"
@@ -48,17 +49,6 @@ pulsar_pipe_open_source(const PulsarPipe *pipe, PulsarDefinition **definition)
 	return table;
 }
 
-static PulsarMode
-mode_named(const char *name)
-{
-	for (int i = 0; pulsar_mode_names[i]; i++)
-	{
-		if (pg_strcasecmp(name, pulsar_mode_names[i]) == 0)
-			return (PulsarMode) i;
-	}
-	pulsar_unknown_name(ERRCODE_INVALID_PARAMETER_VALUE, "mode", name, pulsar_mode_names);
-}
-
 static PulsarPipe
 read_arguments(FunctionCallInfo fcinfo)
 {
@@ -68,7 +58,8 @@ read_arguments(FunctionCallInfo fcinfo)
 	pipe.source = PG_GETARG_OID(1);
 	pipe.target = PG_ARGISNULL(2) ? InvalidOid : PG_GETARG_OID(2);
 	pipe.handler = PG_ARGISNULL(3) ? InvalidOid : PG_GETARG_OID(3);
-	pipe.mode = mode_named(pulsar_required_text(fcinfo, 4, "mode"));
+	pipe.mode = (PulsarMode) pulsar_choose("mode", pulsar_required_text(fcinfo, 4, "mode"),
+										   pulsar_mode_names);
 	pipe.batch_size = pulsar_count_argument(fcinfo, 5, "batch_size");
 
 	if (pipe.name[0] == '\0' || strlen(pipe.name) > PULSAR_MAX_PIPE_NAME)
