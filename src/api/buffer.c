@@ -18,7 +18,7 @@
 #include "utils/timestamp.h"
 
 #include "api/buffer.h"
-#include "api/outbox.h"
+#include "api/outbox_limit.h"
 #include "api/target.h"
 #include "api/xact.h"
 #include "log/wait.h"

@@ -21,8 +21,6 @@
 /* Topics that come from columns stay resolved in a cache of this many slots. */
 #define NROUTES 64
 
-#define OP_NAME pulsar_bytes("op", 2)
-
 /* A topic, and how rows are written for it. */
 typedef struct Route
 {
@@ -217,8 +215,6 @@ static bool
 append_properties(PulsarPublisher *publisher, TupleTableSlot *row, StringInfo out)
 {
 	PulsarProperties appended;
-	PulsarBytes name;
-	PulsarBytes value;
 	ListCell *cell;
 
 	foreach(cell, publisher->publication->properties)
@@ -227,12 +223,7 @@ append_properties(PulsarPublisher *publisher, TupleTableSlot *row, StringInfo ou
 			append_column(publisher, row, lfirst_int(cell), out);
 	}
 	appended = (PulsarProperties){pulsar_bytes_of(out), PULSAR_ITEM_PROPERTIES};
-	while (pulsar_property_take(&appended, &name, &value))
-	{
-		if (pulsar_same_bytes(name, OP_NAME))
-			return true;
-	}
-	return false;
+	return pulsar_property_find(appended, PULSAR_OP_PROPERTY).data != NULL;
 }
 
 static PulsarImage
@@ -283,7 +274,8 @@ publish(PulsarPublisher *publisher, const Address *address, char op, TupleTableS
 		has_op = append_properties(publisher, after ? after : before, &properties);
 	}
 	if (!has_op)
-		pulsar_property_append(&properties, PULSAR_ITEM_PROPERTIES, OP_NAME, pulsar_bytes(&op, 1));
+		pulsar_property_append(&properties, PULSAR_ITEM_PROPERTIES, PULSAR_OP_PROPERTY,
+							   pulsar_bytes(&op, 1));
 	message.properties = (PulsarProperties){pulsar_bytes_of(&properties), PULSAR_ITEM_PROPERTIES};
 
 	if (time && after && !after->tts_isnull[time - 1])

@@ -5,15 +5,12 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "common/base64.h"
 #include "utils/builtins.h"
-#include "utils/jsonb.h"
 #include "utils/resowner.h"
 
 #include "api/body_reader.h"
-#include "api/encryption.h"
+#include "api/row.h"
 #include "format/debezium.h"
-#include "store/clock.h"
 
 struct PulsarRowBuilder
 {
@@ -34,28 +31,6 @@ struct PulsarRowBuilder
 	bool unwrapping;
 	const char *column; /* the metadata column being built, or NULL */
 };
-
-void
-pulsar_received_open(PulsarReceived *received, const char *topic, int partition,
-					 const PulsarEntry *entry)
-{
-	*received =
-		(PulsarReceived){.topic = topic, .partition = partition, .entry = entry, .index = -1};
-	received->problem = pulsar_entry_open(&received->reader, entry->data);
-}
-
-bool
-pulsar_received_next(PulsarReceived *received)
-{
-	if (received->entry == NULL || received->index + 1 >= received->entry->info.messages)
-		return false;
-	received->index++;
-	if (received->problem == NULL)
-		received->problem = pulsar_entry_next(&received->reader, &received->message);
-	if (received->problem)
-		received->message.compacted_out = false;
-	return true;
-}
 
 static bool
 has_column(const List *columns, AttrNumber attnum)
@@ -126,217 +101,6 @@ pulsar_row_builder(const PulsarDefinition *definition, List *columns, PulsarRigo
 	return builder;
 }
 
-static char *
-message_id(const PulsarReceived *received)
-{
-	const Pulsar__Metadata *metadata = received->reader.metadata;
-
-	return pulsar_id_text(
-		(PulsarMessageId){received->partition,
-						  {received->entry->ledger, received->entry->id,
-						   metadata && metadata->has_batch_size ? received->index : -1}});
-}
-
-/* The three numbers side by side, each with room for any value. */
-static Datum
-position(const PulsarReceived *received)
-{
-	char *digits = psprintf("%lld%019lld%08d", (long long) received->entry->ledger,
-							(long long) Max(received->entry->id, 0), received->index);
-
-	return DirectFunctionCall3(numeric_in, CStringGetDatum(digits), InvalidOid, Int32GetDatum(-1));
-}
-
-static int64
-take_digits(const char *digits, int count)
-{
-	return (int64) Min(strtou64(pnstrdup(digits, count), NULL, 10), (uint64) PG_INT64_MAX - 1);
-}
-
-PulsarPosition
-pulsar_position_of(Numeric value)
-{
-	char *digits = DatumGetCString(DirectFunctionCall1(numeric_out, NumericGetDatum(value)));
-	int length = (int) strspn(digits, "0123456789");
-
-	if (digits[0] == '-')
-		return PULSAR_FIRST_POSITION;
-	if (length == 0 || length > 19 + 19 + 8)
-		return PULSAR_LAST_POSITION;
-	digits = psprintf("%0*d%.*s", 1 + 19 + 19 + 8 - length, 0, length, digits);
-	return pulsar_entry_start(take_digits(digits + 1, 19), take_digits(digits + 1 + 19, 19));
-}
-
-static Datum
-bytes_value(PulsarBytes bytes, bool binary, bool *isnull)
-{
-	*isnull = bytes.data == NULL;
-	if (*isnull)
-		return 0;
-	return PointerGetDatum(binary ? cstring_to_text_with_len(bytes.data, bytes.size)
-								  : pulsar_decode_text(bytes.data, bytes.size));
-}
-
-static Datum
-time_value(int64 milliseconds, bool *isnull)
-{
-	TimestampTz time = 0;
-
-	*isnull = milliseconds == 0;
-	if (!*isnull && !pulsar_from_unix_ms(milliseconds, &time))
-		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
-				errmsg("timestamp out of range: %lld ms", (long long) milliseconds));
-	return TimestampTzGetDatum(time);
-}
-
-static PulsarBytes
-key_bytes(const PulsarMessage *message)
-{
-	int room = pg_b64_dec_len(message->key.size);
-	void *bytes;
-	int size;
-
-	if (message->key.data == NULL || !message->key_is_base64)
-		return message->key;
-	bytes = palloc(room);
-	if ((size = pg_b64_decode(message->key.data, message->key.size, bytes, room)) < 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-				errmsg("the binary key is not valid base64"));
-	return pulsar_bytes(bytes, size);
-}
-
-static void
-push_string(JsonbParseState **state, JsonbIteratorToken token, PulsarBytes bytes)
-{
-	text *string = pulsar_decode_text(bytes.data, bytes.size);
-	JsonbValue value = {.type = jbvString,
-						.val.string = {(int) VARSIZE_ANY_EXHDR(string), VARDATA_ANY(string)}};
-
-	(void) pushJsonbValue(state, token, &value);
-}
-
-static Datum
-properties_value(PulsarProperties properties)
-{
-	JsonbParseState *state = NULL;
-	PulsarBytes name;
-	PulsarBytes value;
-
-	(void) pushJsonbValue(&state, WJB_BEGIN_OBJECT, NULL);
-	while (pulsar_property_take(&properties, &name, &value))
-	{
-		push_string(&state, WJB_KEY, name);
-		push_string(&state, WJB_VALUE, value);
-	}
-	return JsonbPGetDatum(JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, NULL)));
-}
-
-static PulsarBytes
-op_property(PulsarProperties properties)
-{
-	PulsarBytes name;
-	PulsarBytes value;
-
-	while (pulsar_property_take(&properties, &name, &value))
-	{
-		if (pulsar_same_bytes(name, pulsar_bytes("op", 2)))
-			return value;
-	}
-	return PULSAR_NO_BYTES;
-}
-
-static Datum
-schema_version(const Pulsar__Metadata *metadata, bool *isnull)
-{
-	const char *bytes = (const char *) metadata->schema_version.data;
-
-	*isnull = !metadata->has_schema_version || metadata->schema_version.len != sizeof(int64);
-	return *isnull ? 0 : Int64GetDatum(pulsar_get_i64(bytes));
-}
-
-static Datum
-metadata_value(const PulsarColumn *column, const PulsarReceived *received, bool *isnull)
-{
-	const Pulsar__Metadata *metadata = received->reader.metadata;
-	const PulsarMessage *message = &received->message;
-
-	*isnull = false;
-	switch (column->source)
-	{
-		case PULSAR_KEY:
-			return bytes_value(message->key, false, isnull);
-		case PULSAR_KEY_BYTES:
-			return bytes_value(key_bytes(message), true, isnull);
-		case PULSAR_ORDERING_KEY:
-			return bytes_value(message->ordering_key, column->binary, isnull);
-		case PULSAR_PROPERTIES:
-			return properties_value(message->properties);
-		case PULSAR_EVENT_TIME:
-			return time_value(message->event_time, isnull);
-		case PULSAR_DELIVER_AT:
-			return time_value(message->deliver_at, isnull);
-		case PULSAR_PAYLOAD:
-			return bytes_value(message->payload, column->binary, isnull);
-		case PULSAR_PUBLISH_TIME:
-			return time_value(metadata->publish_time, isnull);
-		case PULSAR_PRODUCER_NAME:
-			return bytes_value(pulsar_protobuf_bytes(true, metadata->producer_name), false, isnull);
-		case PULSAR_SEQUENCE_ID:
-			return Int64GetDatum(message->sequence_id);
-		case PULSAR_SCHEMA_VERSION:
-			return schema_version(metadata, isnull);
-		case PULSAR_REPLICATED_FROM:
-			return bytes_value(
-				pulsar_protobuf_bytes(metadata->has_replicated_from, metadata->replicated_from),
-				false, isnull);
-		case PULSAR_OP:
-			return bytes_value(op_property(message->properties), false, isnull);
-		case PULSAR_MESSAGE_ID:
-			return CStringGetTextDatum(message_id(received));
-		case PULSAR_POSITION:
-			return position(received);
-		case PULSAR_TOPIC:
-			return CStringGetTextDatum(pulsar_partition_name(received->topic, received->partition));
-		case PULSAR_PARTITION:
-			return Int32GetDatum(received->partition);
-		case PULSAR_REDELIVERY_COUNT:
-			return Int32GetDatum(received->redeliveries);
-		case PULSAR_ERROR:
-			*isnull = received->problem == NULL;
-			return *isnull ? 0 : CStringGetTextDatum(received->problem);
-		case PULSAR_ENCRYPTION:
-			return pulsar_encryption_context(metadata, isnull);
-		case PULSAR_VALUE:
-		case PULSAR_FIELD:
-			break;
-	}
-	*isnull = true;
-	return 0;
-}
-
-pg_noreturn static void
-undecodable(const PulsarReceived *received, int sqlstate, const char *column, const char *cause,
-			const char *hint)
-{
-	char *topic = pulsar_partition_name(received->topic, received->partition);
-	char *detail = pstrdup(cause);
-
-	detail[0] = (char) pg_ascii_toupper(detail[0]);
-	ereport(
-		ERROR, errcode(sqlstate),
-		column ? errmsg("could not decode column \"%s\" of message %s in topic \"%s\"", column,
-						message_id(received), topic)
-			   : errmsg("could not decode message %s in topic \"%s\"", message_id(received), topic),
-		errdetail("%s.", detail), hint ? errhint("%s", hint) : 0);
-}
-
-void
-pulsar_received_require_key(const PulsarReceived *received)
-{
-	if (received->problem && pulsar_entry_is_locked(&received->reader))
-		undecodable(received, ERRCODE_CONFIG_FILE_ERROR, NULL, received->problem, NULL);
-}
-
 /* Whether the error being handled is one that only this message, or its schema, would give. */
 static bool
 is_fault_of_message(const PulsarRowBuilder *builder)
@@ -365,7 +129,7 @@ column_at_fault(const PulsarRowBuilder *builder)
 static inline PulsarBody
 body_of(const PulsarMessage *message, bool with_key)
 {
-	PulsarBytes key = with_key ? key_bytes(message) : PULSAR_NO_BYTES;
+	PulsarBytes key = with_key ? pulsar_key_bytes(message) : PULSAR_NO_BYTES;
 
 	return (PulsarBody){message->payload.data, message->payload.size, key.data, key.size};
 }
@@ -413,7 +177,7 @@ column_value(PulsarRowBuilder *builder, const PulsarColumn *column, const Pulsar
 	Datum value = 0;
 
 	if (column->source != PULSAR_VALUE)
-		return metadata_value(column, received, isnull);
+		return pulsar_received_value(column, received, isnull);
 	if (!plan->compiled)
 		pulsar_body_compile(builder->body, plan);
 	body = body_of(&received->message, plan->has_key);
@@ -439,7 +203,7 @@ build(PulsarRowBuilder *builder, const PulsarReceived *received, Datum *values, 
 
 		builder->column = column->name;
 		values[at] = builder->envelope && column->source == PULSAR_OP
-						 ? bytes_value(op, false, &nulls[at])
+						 ? pulsar_bytes_value(op, false, &nulls[at])
 						 : column_value(builder, column, received, &nulls[at]);
 	}
 }
@@ -557,7 +321,7 @@ pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received, Datu
 	if (received->problem && builder->needs_content)
 	{
 		pulsar_received_require_key(received);
-		undecodable(received, ERRCODE_DATA_EXCEPTION, NULL, received->problem, NULL);
+		pulsar_received_reject(received, ERRCODE_DATA_EXCEPTION, NULL, received->problem, NULL);
 	}
 	if (builder->fields == NIL && builder->metadata == NIL)
 		return;
@@ -565,8 +329,9 @@ pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received, Datu
 	if ((error = try_build(builder, received, values, nulls)) == NULL)
 		return;
 	if (!builder->null_on_error)
-		undecodable(received, error->sqlerrcode, column_at_fault(builder), error->message,
-					pulsar_is_schema_error(error->sqlerrcode) ? error->hint : NULL);
+		pulsar_received_reject(received, error->sqlerrcode, column_at_fault(builder),
+							   error->message,
+							   pulsar_is_schema_error(error->sqlerrcode) ? error->hint : NULL);
 	build_tolerantly(
 		builder, received,
 		psprintf("could not decode \"%s\": %s", column_at_fault(builder), error->message), values,

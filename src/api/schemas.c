@@ -12,6 +12,7 @@
 #include "api/admin.h"
 #include "api/argument.h"
 #include "api/flush.h"
+#include "api/received.h"
 #include "api/xact.h"
 #include "log/registry.h"
 #include "log/wait.h"
@@ -35,17 +36,6 @@ type_name(int type)
 	return name ? asc_tolower(name, strlen(name)) : NULL;
 }
 
-static void
-push_string(JsonbParseState **state, JsonbIteratorToken token, const char *utf8)
-{
-	text *string = pulsar_decode_text(utf8, (int) strlen(utf8));
-
-	(void) pushJsonbValue(
-		state, token,
-		&(JsonbValue){.type = jbvString,
-					  .val.string = {(int) VARSIZE_ANY_EXHDR(string), VARDATA_ANY(string)}});
-}
-
 static Datum
 properties_of(const Pulsar__Schema *schema)
 {
@@ -54,8 +44,12 @@ properties_of(const Pulsar__Schema *schema)
 	(void) pushJsonbValue(&state, WJB_BEGIN_OBJECT, NULL);
 	for (size_t i = 0; i < schema->n_properties; i++)
 	{
-		push_string(&state, WJB_KEY, schema->properties[i]->name);
-		push_string(&state, WJB_VALUE, schema->properties[i]->value);
+		const Pulsar__Property *property = schema->properties[i];
+
+		pulsar_push_string(&state, WJB_KEY,
+						   pulsar_bytes(property->name, (int) strlen(property->name)));
+		pulsar_push_string(&state, WJB_VALUE,
+						   pulsar_bytes(property->value, (int) strlen(property->value)));
 	}
 	return JsonbPGetDatum(JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, NULL)));
 }

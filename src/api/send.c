@@ -16,6 +16,7 @@
 #include "api/compose.h"
 #include "api/flush.h"
 #include "api/xact.h"
+#include "store/durable.h"
 #include "store/process.h"
 #include "store/ticket.h"
 #include "store/work.h"

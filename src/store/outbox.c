@@ -23,6 +23,7 @@
 #include "utils/xid8.h"
 
 #include "compat.h"
+#include "store/durable.h"
 #include "store/outbox.h"
 #include "store/shared.h"
 #include "store/work.h"

@@ -65,7 +65,7 @@ typedef struct PulsarDatabase
 	pg_atomic_uint32 dozing;	/* the worker will count those again soon, so none need wake it */
 	pg_atomic_uint32 restores;	/* our tables were loaded behind the worker's back */
 	pg_atomic_uint64 revisions; /* commits of admin functions */
-	pg_atomic_uint64 outbox_bytes; /* at least what it holds; see api/outbox.c */
+	pg_atomic_uint64 outbox_bytes; /* at least what it holds; see api/outbox_limit.c */
 	pg_atomic_uint64 outbox_full_until;
 	pg_atomic_flag resumed; /* someone has started the work left by the last restart */
 

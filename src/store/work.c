@@ -6,14 +6,9 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "access/xloginsert.h"
-#include "catalog/pg_control.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "replication/syncrep.h"
-#include "replication/walsender.h"
-#include "replication/walsender_private.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
@@ -164,31 +159,4 @@ pulsar_work_query(const char *query, int nargs, const char *const *args)
 	}
 	if (SPI_execute_with_args(query, nargs, types, values, NULL, false, 0) < 0)
 		elog(ERROR, "could not run \"%s\"", query);
-}
-
-/* The insert position may be inside a page's header, which no flush reaches; a record's end is not.
- */
-XLogRecPtr
-pulsar_wal_end(void)
-{
-	char filler = 0;
-
-	XLogBeginInsert();
-	XLogRegisterData(&filler, sizeof(filler));
-	return XLogInsert(RM_XLOG_ID, XLOG_NOOP);
-}
-
-bool
-pulsar_durable(XLogRecPtr lsn)
-{
-	XLogRecPtr confirmed;
-
-	XLogFlush(lsn);
-	if (max_wal_senders == 0 || SyncRepStandbyNames == NULL || SyncRepStandbyNames[0] == '\0')
-		return true;
-
-	LWLockAcquire(SyncRepLock, LW_SHARED);
-	confirmed = WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH];
-	LWLockRelease(SyncRepLock);
-	return confirmed >= lsn;
 }

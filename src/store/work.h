@@ -5,7 +5,6 @@
 #ifndef PULSAR_WORK_H
 #define PULSAR_WORK_H
 
-#include "access/xlogdefs.h"
 #include "storage/lock.h"
 
 #include "wire/error.h"
@@ -27,15 +26,6 @@ extern bool pulsar_work_attempt(void (*work)(void *), void *arg, PulsarError *er
 
 /* Runs a query of ours, with text parameters, through SPI.  The caller calls SPI_finish(). */
 extern void pulsar_work_query(const char *query, int nargs, const char *const *args);
-
-/*
- * Whether the WAL up to "lsn" would survive a crash and a failover to a synchronous standby.
- * Flushes it locally, but does not wait for standbys.
- */
-extern bool pulsar_durable(XLogRecPtr lsn);
-
-/* Writes an empty record and returns its end, which is past every commit so far. */
-extern XLogRecPtr pulsar_wal_end(void);
 
 /*
  * A session that loads our tables from a dump keeps the worker out until it ends, or uses the

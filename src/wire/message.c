@@ -286,3 +286,17 @@ pulsar_message_take(PulsarBytes *from, PulsarMessage *message)
 		message->key = PULSAR_NO_BYTES;
 	return NULL;
 }
+
+PulsarBytes
+pulsar_property_find(PulsarProperties properties, PulsarBytes wanted)
+{
+	PulsarBytes name;
+	PulsarBytes value;
+
+	while (pulsar_property_take(&properties, &name, &value))
+	{
+		if (pulsar_same_bytes(name, wanted))
+			return value;
+	}
+	return PULSAR_NO_BYTES;
+}

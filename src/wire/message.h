@@ -49,6 +49,12 @@ extern void pulsar_property_append(StringInfo out, int number, PulsarBytes name,
 /* Takes the next property.  False at the end, or at bytes that are not well formed. */
 extern bool pulsar_property_take(PulsarProperties *from, PulsarBytes *name, PulsarBytes *value);
 
+/* The value of the first property of that name, if there is one. */
+extern PulsarBytes pulsar_property_find(PulsarProperties properties, PulsarBytes wanted);
+
+/* Names the change that a message stands for. */
+#define PULSAR_OP_PROPERTY pulsar_bytes("op", 2)
+
 /* Appends all of "properties" as fields "number". */
 extern void pulsar_properties_append(StringInfo out, int number, PulsarProperties properties);
 

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "queue/window.h"
+#include "store/durable.h"
 #include "store/hazard.h"
 #include "store/work.h"
 #include "worker/feed.h"

@@ -10,6 +10,7 @@
 
 #include "utils/memutils.h"
 
+#include "store/durable.h"
 #include "store/settings.h"
 #include "store/terms.h"
 #include "store/work.h"

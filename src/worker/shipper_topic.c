@@ -15,6 +15,7 @@
 #include "access/xlog.h"
 #include "utils/memutils.h"
 
+#include "store/durable.h"
 #include "store/hazard.h"
 #include "store/server.h"
 #include "store/work.h"
