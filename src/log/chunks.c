@@ -38,14 +38,6 @@ typedef struct Message
 	PulsarPosition last;
 } Message;
 
-static PulsarBytes
-copy_bytes(ProtobufCBinaryData value)
-{
-	PulsarBytes bytes = pulsar_protobuf_bytes(true, value);
-
-	return pulsar_bytes(memcpy(palloc(bytes.size + 1), bytes.data, bytes.size), bytes.size);
-}
-
 static void
 forget(PulsarChunks *chunks, Message *message)
 {
@@ -61,12 +53,13 @@ begin(PulsarChunks *chunks, const Pulsar__Metadata *metadata, const PulsarEntry 
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Message *message = palloc(sizeof(Message));
 
-	*message = (Message){.context = context,
-						 .uuid = copy_bytes(metadata->chunk_uuid),
-						 .producer = copy_bytes(metadata->producer_name),
-						 .origin = metadata->chunk_id == 0 ? chunk->origin : PULSAR_FIRST_POSITION,
-						 .publish_time = chunk->info.publish_time,
-						 .entries = pulsar_ranges_create()};
+	*message = (Message){
+		.context = context,
+		.uuid = pulsar_bytes_copy(pulsar_protobuf_bytes(true, metadata->chunk_uuid)),
+		.producer = pulsar_bytes_copy(pulsar_protobuf_bytes(true, metadata->producer_name)),
+		.origin = metadata->chunk_id == 0 ? chunk->origin : PULSAR_FIRST_POSITION,
+		.publish_time = chunk->info.publish_time,
+		.entries = pulsar_ranges_create()};
 	MemoryContextSwitchTo(chunks->context);
 	chunks->messages = lappend(chunks->messages, message);
 	MemoryContextSwitchTo(caller);

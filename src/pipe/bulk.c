@@ -131,7 +131,7 @@ next_slot(PulsarBulk *bulk)
 }
 
 void
-pulsar_bulk_put(PulsarBulk *bulk, PulsarRow row)
+pulsar_bulk_put(PulsarBulk *bulk, PulsarTuple row)
 {
 	const PulsarMapping *mapping = bulk->mapping;
 	TupleTableSlot *slot = next_slot(bulk);

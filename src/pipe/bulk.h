@@ -13,7 +13,7 @@ typedef struct PulsarBulk PulsarBulk;
 extern PulsarBulk *pulsar_bulk_open(const PulsarMapping *mapping);
 
 /* Copies a row of the mapping's matches.  Leaves garbage in the current context. */
-extern void pulsar_bulk_put(PulsarBulk *bulk, PulsarRow row);
+extern void pulsar_bulk_put(PulsarBulk *bulk, PulsarTuple row);
 
 extern void pulsar_bulk_close(PulsarBulk *bulk);
 

@@ -35,8 +35,8 @@ struct PulsarEditReader
 	PulsarMode mode;
 	int extra; /* the index of the first extra column */
 	PulsarRowBuilder *builder;
-	PulsarRow source;
-	PulsarRow row;
+	PulsarTuple source;
+	PulsarTuple row;
 	PulsarType **types; /* by match, as the source has them; only where there is a key */
 
 	/* For a mirror. */
@@ -44,7 +44,7 @@ struct PulsarEditReader
 	PulsarRowDecoder *key_decoder; /* NULL unless the message's key is to give the primary key */
 	int key_fields;
 	int sole_field; /* the match, if there is just one */
-	PulsarRow key;
+	PulsarTuple key;
 };
 
 static PulsarColumn *
@@ -88,7 +88,7 @@ prepare_mirror(PulsarEditReader *reader)
 	}
 	reader->tombstone_builder =
 		pulsar_row_builder(mapping->source, list_concat(of_tombstone, extras), PULSAR_STRICT);
-	reader->key = pulsar_row_create(mapping->keys);
+	reader->key = pulsar_tuple_create(mapping->keys);
 	return extras;
 }
 
@@ -102,8 +102,8 @@ pulsar_edit_reader(const PulsarMapping *mapping, PulsarMode mode)
 	*reader = (PulsarEditReader){.mapping = mapping,
 								 .mode = mode,
 								 .extra = desc->natts,
-								 .source = pulsar_row_create(desc->natts + EXTRA_COLUMNS),
-								 .row = pulsar_row_create(mapping->count),
+								 .source = pulsar_tuple_create(desc->natts + EXTRA_COLUMNS),
+								 .row = pulsar_tuple_create(mapping->count),
 								 .types = palloc(mapping->count * sizeof(PulsarType *))};
 	for (int i = 0; i < mapping->count; i++)
 	{
@@ -194,7 +194,7 @@ key_gives_primary_key(const PulsarEditReader *reader)
 }
 
 static void
-map_key(PulsarEditReader *reader, PulsarRow to)
+map_key(PulsarEditReader *reader, PulsarTuple to)
 {
 	for (int i = 0; i < reader->mapping->keys; i++)
 		pulsar_map_value(reader->mapping, i, reader->source, to);
@@ -269,7 +269,7 @@ pulsar_read_edit(PulsarEditReader *reader, const PulsarReceived *received)
 	const PulsarMapping *mapping = reader->mapping;
 	bool mirror = reader->mode == PULSAR_MODE_MIRROR;
 	PulsarEdit edit = {reader->row};
-	PulsarRow source = reader->source;
+	PulsarTuple source = reader->source;
 	int op = reader->extra + EXTRA_OP;
 
 	if (mirror && received->problem == NULL && received->message.payload.data == NULL)

@@ -11,7 +11,7 @@
 
 typedef struct PulsarEdit
 {
-	PulsarRow row; /* of the mapping's matches; of a deletion, only the keys */
+	PulsarTuple row; /* of the mapping's matches; of a deletion, only the keys */
 	bool deletes;
 	Bitmapset *unchanged; /* the matches that are to keep their values, and are not set */
 } PulsarEdit;

@@ -16,11 +16,11 @@
 
 #include "pipe/mapping.h"
 
-PulsarRow
-pulsar_row_create(int columns)
+PulsarTuple
+pulsar_tuple_create(int columns)
 {
-	return (PulsarRow){palloc0(columns * sizeof(Datum)),
-					   memset(palloc(columns * sizeof(bool)), true, columns * sizeof(bool))};
+	return (PulsarTuple){palloc0(columns * sizeof(Datum)),
+						 memset(palloc(columns * sizeof(bool)), true, columns * sizeof(bool))};
 }
 
 List *
@@ -153,7 +153,7 @@ pulsar_mapping(const PulsarDefinition *source, Relation target, bool keyed)
 }
 
 void
-pulsar_map_value(const PulsarMapping *mapping, int match, PulsarRow from, PulsarRow to)
+pulsar_map_value(const PulsarMapping *mapping, int match, PulsarTuple from, PulsarTuple to)
 {
 	const PulsarMatch *matched = &mapping->matches[match];
 
@@ -167,7 +167,7 @@ pulsar_map_value(const PulsarMapping *mapping, int match, PulsarRow from, Pulsar
 }
 
 bool
-pulsar_has_key(const PulsarMapping *mapping, PulsarRow row)
+pulsar_has_key(const PulsarMapping *mapping, PulsarTuple row)
 {
 	return memchr(row.nulls, true, mapping->keys) == NULL;
 }

@@ -18,11 +18,11 @@ typedef struct PulsarMatch
 } PulsarMatch;
 
 /* Values for each column of the source, or for each match. */
-typedef struct PulsarRow
+typedef struct PulsarTuple
 {
 	Datum *values;
 	bool *nulls;
-} PulsarRow;
+} PulsarTuple;
 
 typedef struct PulsarMapping
 {
@@ -36,7 +36,7 @@ typedef struct PulsarMapping
 } PulsarMapping;
 
 /* All null. */
-extern PulsarRow pulsar_row_create(int columns);
+extern PulsarTuple pulsar_tuple_create(int columns);
 
 /* The names of the source's columns that come from the body, and that the target lacks. */
 extern List *pulsar_unmatched_fields(const PulsarDefinition *source, Oid target);
@@ -45,9 +45,10 @@ extern List *pulsar_unmatched_fields(const PulsarDefinition *source, Oid target)
 extern PulsarMapping *pulsar_mapping(const PulsarDefinition *source, Relation target, bool keyed);
 
 /* Sets one match of "to" from a row of the source.  Allocates in the current context. */
-extern void pulsar_map_value(const PulsarMapping *mapping, int match, PulsarRow from, PulsarRow to);
+extern void pulsar_map_value(const PulsarMapping *mapping, int match, PulsarTuple from,
+							 PulsarTuple to);
 
-extern bool pulsar_has_key(const PulsarMapping *mapping, PulsarRow row);
+extern bool pulsar_has_key(const PulsarMapping *mapping, PulsarTuple row);
 
 /* As the primary key's index does.  No value is null. */
 extern int pulsar_compare_keys(const PulsarMapping *mapping, const Datum *a, const Datum *b);

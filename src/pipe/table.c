@@ -139,7 +139,7 @@ allocate_waiting(void *arg)
 }
 
 static void
-add_waiting(TableDrain *self, PulsarRow row, bool keyed)
+add_waiting(TableDrain *self, PulsarTuple row, bool keyed)
 {
 	MemoryContext caller = MemoryContextSwitchTo(self->waiting_context);
 	PulsarMapping *mapping = self->mapping;
@@ -162,7 +162,7 @@ add_waiting(TableDrain *self, PulsarRow row, bool keyed)
 }
 
 static void
-delete_row(TableDrain *self, PulsarRow row)
+delete_row(TableDrain *self, PulsarTuple row)
 {
 	if (self->delete == NULL)
 		self->delete = prepare(self, pulsar_delete_statement(self->mapping), self->mapping->keys);

@@ -21,10 +21,8 @@
 #include "store/clock.h"
 #include "store/dead_letter.h"
 #include "store/hazard.h"
+#include "store/lock.h"
 #include "store/process.h"
-
-/* Applications' advisory locks have 1 or 2 in this field. */
-#define SUBSCRIPTION_LOCK_KIND 0x5053
 
 /*
  * What the transaction holds of a subscription, at one level.  Deeper ones come first in the list.
@@ -134,11 +132,7 @@ pulsar_lease_any(void)
 static LOCKTAG
 lock_tag(const PulsarSubscription *subscription)
 {
-	LOCKTAG tag;
-
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (subscription->token >> 32),
-						 (uint32) subscription->token, SUBSCRIPTION_LOCK_KIND);
-	return tag;
+	return pulsar_lock_tag(PULSAR_LOCK_SUBSCRIPTION, subscription->token);
 }
 
 void

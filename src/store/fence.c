@@ -11,19 +11,17 @@
 #include "store/fence.h"
 
 static LOCKTAG
-tag_of(PulsarFence fence, PulsarPlace place)
+tag_of(PulsarLockKind fence, PulsarPlace place)
 {
 	uint64 hash = hash_bytes_extended(
 		(const unsigned char *) place.topic, (int) strlen(place.topic),
 		hash_bytes((const unsigned char *) place.server, (int) strlen(place.server)));
-	LOCKTAG tag;
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, fence);
-	return tag;
+	return pulsar_lock_tag(fence, hash);
 }
 
 void
-pulsar_fence_raise(PulsarFence fence, PulsarPlace place)
+pulsar_fence_raise(PulsarLockKind fence, PulsarPlace place)
 {
 	LOCKTAG tag = tag_of(fence, place);
 
@@ -31,7 +29,7 @@ pulsar_fence_raise(PulsarFence fence, PulsarPlace place)
 }
 
 bool
-pulsar_fence_is_mine(PulsarFence fence, PulsarPlace place)
+pulsar_fence_is_mine(PulsarLockKind fence, PulsarPlace place)
 {
 	LOCKTAG tag = tag_of(fence, place);
 
@@ -39,7 +37,7 @@ pulsar_fence_is_mine(PulsarFence fence, PulsarPlace place)
 }
 
 bool
-pulsar_fence_enter(PulsarFence fence, PulsarPlace place, bool session)
+pulsar_fence_enter(PulsarLockKind fence, PulsarPlace place, bool session)
 {
 	LOCKTAG tag = tag_of(fence, place);
 
@@ -47,7 +45,7 @@ pulsar_fence_enter(PulsarFence fence, PulsarPlace place, bool session)
 }
 
 void
-pulsar_fence_leave(PulsarFence fence, PulsarPlace place)
+pulsar_fence_leave(PulsarLockKind fence, PulsarPlace place)
 {
 	LOCKTAG tag = tag_of(fence, place);
 

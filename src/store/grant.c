@@ -112,8 +112,9 @@ owns_foreign_server(Oid role, const char *name)
 		   strcmp(GetForeignDataWrapper(wrapper)->fdwname, "pulsar") == 0;
 }
 
-bool
-pulsar_owns_server(Oid role, const char *server)
+/* The embedded engine belongs to the owners of the servers "pulsar" and "embedded". */
+static bool
+owns_server(Oid role, const char *server)
 {
 	return superuser_arg(role) || owns_foreign_server(role, server) ||
 		   (strcmp(server, PULSAR_EMBEDDED) == 0 &&
@@ -159,7 +160,7 @@ may_use(PulsarRight right, PulsarSubscriptionName what, Extent extent)
 			has_privs_of_role(right.role, grant->grantee))
 			return true;
 	}
-	return pulsar_owns_server(right.role, what.place.server);
+	return owns_server(right.role, what.place.server);
 }
 
 bool

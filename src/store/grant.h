@@ -23,9 +23,6 @@ typedef struct PulsarRight
 /* In the order of their bits, and then NULL. */
 extern const char *const pulsar_privilege_names[];
 
-/* The embedded engine belongs to the owners of the servers "pulsar" and "embedded". */
-extern bool pulsar_owns_server(Oid role, const char *server);
-
 /*
  * Whether it may use a subscription, or with a NULL name the topic as a whole.  Whoever may consume
  * a subscription may read it.

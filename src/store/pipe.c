@@ -30,13 +30,11 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "store/lock.h"
 #include "store/pipe.h"
 #include "store/table.h"
 
 #define FORMAT_VERSION 1
-
-/* Applications' advisory locks have 1 or 2 in this field. */
-#define NAME_LOCK_KIND 0x5049
 
 enum
 {
@@ -168,11 +166,9 @@ pulsar_pipes_read(void)
 void
 pulsar_pipe_lock_name(const char *name)
 {
-	LOCKTAG tag;
+	LOCKTAG tag = pulsar_lock_tag(PULSAR_LOCK_PIPE_NAME,
+								  hash_bytes((const unsigned char *) name, (int) strlen(name)));
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0,
-						 hash_bytes((const unsigned char *) name, (int) strlen(name)),
-						 NAME_LOCK_KIND);
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
 	AcceptInvalidationMessages();
 }

@@ -15,31 +15,20 @@
 #include "utils/timeout.h"
 
 #include "compat.h"
+#include "store/lock.h"
 #include "store/shared.h"
 #include "store/table.h"
 #include "store/work.h"
-
-/* Applications' advisory locks have 1 or 2 in this field. */
-#define RESTORE_LOCK_KIND 0x5055
 
 #define MAX_QUERY_ARGS 4
 
 bool pulsar_in_worker;
 static bool restoring;
 
-static LOCKTAG
-restore_lock(void)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, 0, RESTORE_LOCK_KIND);
-	return tag;
-}
-
 void
 pulsar_restore_begin(void)
 {
-	LOCKTAG tag = restore_lock();
+	LOCKTAG tag = pulsar_lock_tag(PULSAR_LOCK_RESTORE, 0);
 
 	if (!LockHeldByMe(&tag, RowExclusiveLock, false))
 		(void) LockAcquire(&tag, RowExclusiveLock, true, false);
@@ -49,7 +38,7 @@ pulsar_restore_begin(void)
 void
 pulsar_restore_end(void)
 {
-	LOCKTAG tag = restore_lock();
+	LOCKTAG tag = pulsar_lock_tag(PULSAR_LOCK_RESTORE, 0);
 
 	/* DISCARD ALL may have released it. */
 	if (restoring && LockHeldByMe(&tag, RowExclusiveLock, false))
@@ -61,7 +50,7 @@ void
 pulsar_work_begin(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	LOCKTAG tag = restore_lock();
+	LOCKTAG tag = pulsar_lock_tag(PULSAR_LOCK_RESTORE, 0);
 	Oid installation;
 
 	if (!pulsar_in_worker || IsTransactionState())
