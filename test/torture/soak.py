@@ -23,6 +23,7 @@ SLACK = {"memory": 2 << 20, "shared memory": 2 << 20, "tables": 4 << 20, "descri
 
 SCHEMA = """
     SELECT pulsar.create_topic('orders', partitions => 4);
+    SELECT pulsar.set_policies('orders', '{"retention_time": "0", "retention_size": 0}');
     SELECT pulsar.create_subscription('orders', type, type)
       FROM unnest('{exclusive,key_shared,shared}'::text[]) type;
     CREATE FOREIGN TABLE piped (id bigint) SERVER pulsar
