@@ -16,6 +16,7 @@
 #include "queue/window.h"
 #include "store/clock.h"
 #include "store/process.h"
+#include "store/settings.h"
 #include "store/topic.h"
 
 #define ABSENT_MS 3000
@@ -60,6 +61,14 @@ static void
 set_text(Row *row, int column, const char *text)
 {
 	set(row, column, CStringGetTextDatum(text));
+}
+
+static void
+add_warning(Row *row, const char *warning)
+{
+	if (!row->nulls[OUT_WARNING])
+		warning = psprintf("%s; %s", TextDatumGetCString(row->values[OUT_WARNING]), warning);
+	set_text(row, OUT_WARNING, warning);
 }
 
 static Row
@@ -123,13 +132,16 @@ worker_row(void)
 	check_worker_alive(&progress);
 
 	row = begin_row("worker", &progress);
+	pulsar_buffer_measure();
 	if (RecoveryInProgress())
 		set_text(&row, OUT_WARNING, "this is a standby, where no worker runs");
 	else if (!pulsar_preloaded)
-		set_text(
-			&row, OUT_WARNING,
-			"pulsar is not in shared_preload_libraries, so after a restart nothing moves until "
-			"its first use");
+		add_warning(&row,
+					"pulsar is not in shared_preload_libraries, so after a restart nothing moves "
+					"until its first use");
+	if (pulsar_buffer_limit() < (int64) pulsar_buffer_size * 1024)
+		add_warning(&row, psprintf("/dev/shm has room for only %lld kB of pulsar.buffer_size",
+								   (long long) pulsar_buffer_limit() / 1024));
 	return row;
 }
 

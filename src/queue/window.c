@@ -12,7 +12,6 @@
 
 #include "queue/window.h"
 #include "store/hazard.h"
-#include "store/settings.h"
 
 /* More than this ahead of its consumers does a subscription no good. */
 #define MAX_SHARE (8 * 1024 * 1024)
@@ -26,15 +25,9 @@
 #define MAX_GIST 250
 
 static int64
-buffer_bytes(void)
-{
-	return (int64) pulsar_buffer_size * 1024;
-}
-
-static int64
 buffer_left(void)
 {
-	return buffer_bytes() - (int64) pg_atomic_read_u64(&pulsar_anchor->buffer_used);
+	return pulsar_buffer_limit() - (int64) pg_atomic_read_u64(&pulsar_anchor->buffer_used);
 }
 
 /* Half of a fair share, since those who attached when there were fewer keep what they have. */
@@ -42,7 +35,7 @@ int64
 pulsar_window_share(const PulsarSubscription *subscription)
 {
 	uint32 feeders = pg_atomic_read_u32(&pulsar_anchor->feeders);
-	int64 share = Min(buffer_bytes() / 2 / Max(feeders, 2), (int64) MAX_SHARE);
+	int64 share = Min(pulsar_buffer_limit() / 2 / Max(feeders, 2), (int64) MAX_SHARE);
 
 	return Max(share / Max(pulsar_subscription_width(subscription), 1), 1);
 }
@@ -248,7 +241,7 @@ static void
 add_delayed(PulsarWindow *window, const PulsarEntry *entry, const PulsarKey *keys, int64 now)
 {
 	PulsarSlot header = describe(entry, keys);
-	int64 quarter = buffer_bytes() / 4;
+	int64 quarter = pulsar_buffer_limit() / 4;
 	int64 reserve = entry->info.deliver_at <= now + SOON_MS ? quarter : 3 * quarter;
 	dsa_pointer pointer;
 

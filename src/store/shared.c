@@ -6,13 +6,19 @@
  */
 #include "postgres.h"
 
+#include <sys/statvfs.h>
+
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "storage/dsm_impl.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/memutils.h"
 
+#include "store/settings.h"
 #include "store/shared.h"
+
+#define MIN_BUFFER (64 * 1024)
 
 PulsarAnchor *pulsar_anchor;
 dsa_area *pulsar_area;
@@ -50,6 +56,7 @@ find_anchor(void)
 		LWLockInitialize(&anchor->lock, anchor->tranche);
 		pg_atomic_init_u64(&anchor->last_position, 0);
 		pg_atomic_init_u64(&anchor->buffer_used, 0);
+		pg_atomic_init_u64(&anchor->buffer_room, PG_INT64_MAX);
 		pg_atomic_init_u32(&anchor->feeders, 0);
 	}
 	LWLockRelease(AddinShmemInitLock);
@@ -153,6 +160,33 @@ pulsar_database_pin(Oid id, Oid installation)
 		pulsar_database->pins--;
 	pulsar_database = database;
 	LWLockRelease(&pulsar_anchor->lock);
+}
+
+int64
+pulsar_buffer_limit(void)
+{
+	int64 room = (int64) pg_atomic_read_u64(&pulsar_anchor->buffer_room);
+
+	return Min((int64) pulsar_buffer_size * 1024, room);
+}
+
+/*
+ * An area that cannot grow raises an error, whatever the flags, so we must stop short of that.  The
+ * other half is for its slack, which doubles as it grows, and for parallel queries.
+ */
+void
+pulsar_buffer_measure(void)
+{
+	struct statvfs system;
+	int64 room;
+
+	if (dynamic_shared_memory_type != DSM_IMPL_POSIX || statvfs("/dev/shm", &system) != 0 ||
+		system.f_blocks == 0)
+		return;
+	room = (int64) (system.f_bavail * system.f_frsize) +
+		   (int64) min_dynamic_shared_memory * 1024 * 1024 +
+		   (int64) pg_atomic_read_u64(&pulsar_anchor->buffer_used);
+	pg_atomic_write_u64(&pulsar_anchor->buffer_room, Max(room / 2, (int64) MIN_BUFFER));
 }
 
 dsa_pointer

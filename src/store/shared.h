@@ -36,6 +36,7 @@ typedef struct PulsarAnchor
 
 	pg_atomic_uint64 last_position; /* of an outbox row */
 	pg_atomic_uint64 buffer_used;	/* bytes that all subscriptions take */
+	pg_atomic_uint64 buffer_room;	/* bytes that the system could let them take */
 	pg_atomic_uint32 feeders;		/* subscriptions that share the buffer */
 } PulsarAnchor;
 
@@ -99,6 +100,10 @@ extern PulsarDatabase *pulsar_database_find(Oid id, Oid installation);
 
 /* Sets pulsar_database, letting go of any earlier one. */
 extern void pulsar_database_pin(Oid id, Oid installation);
+
+/* In bytes: pulsar.buffer_size, or less if /dev/shm was short of room when it was last measured. */
+extern int64 pulsar_buffer_limit(void);
+extern void pulsar_buffer_measure(void);
 
 /* Memory that counts against pulsar.buffer_size.  Freeing accepts, and leaves, an invalid pointer.
  */
