@@ -5,6 +5,8 @@
  * Whoever has work for a database marks it wanted and starts its worker.  The mark stays until a
  * worker leaves with nothing to do, so the launcher can tell that it should start another if one is
  * killed or finds no slot.  Without shared_preload_libraries the launcher too is started on demand.
+ *
+ * Databases that find no slot get one in the order in which they asked.  See also worker/rota.c.
  */
 #include "postgres.h"
 
@@ -18,7 +20,7 @@
 
 /* A worker that has not appeared by now is taken to have failed to start. */
 #define START_TIMEOUT_MS 5000
-#define NO_SLOT_RETRY_MS 200
+#define NO_SLOT_RETRY_MS 100
 
 bool pulsar_preloaded;
 
@@ -51,6 +53,20 @@ pulsar_wake_launcher(void)
 	}
 }
 
+/* Only the launcher moves the queue, so without one there is none. */
+static bool
+must_queue(const PulsarDatabase *database)
+{
+	if (pulsar_anchor->launcher_latch == NULL)
+		return false;
+	pulsar_foreach_shared(PulsarDatabase, other, pulsar_anchor->databases)
+	{
+		if (other->lacks_slot || (pulsar_is_queued(other) && pulsar_is_ahead(other, database)))
+			return true;
+	}
+	return false;
+}
+
 void
 pulsar_start_worker(PulsarDatabase *database)
 {
@@ -59,9 +75,13 @@ pulsar_start_worker(PulsarDatabase *database)
 
 	if (!database->wanted)
 		database->alive_at = now;
+	if (!database->wanted || database->queued_at == 0)
+		database->queued_at = now;
 	database->wanted = true;
 	database->defunct = false;
 	if (database->worker_pid != 0 || now < database->start_after)
+		return;
+	if ((database->no_slot = must_queue(database)))
 		return;
 
 	pulsar_process_describe(&worker, "worker");

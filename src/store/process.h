@@ -29,8 +29,21 @@ extern void pulsar_announce_rows(void);
 
 extern bool pulsar_worker_running(void);
 
-/* For these two, the caller holds the anchor's lock exclusively. */
+/* For the rest, the caller holds the anchor's lock: exclusively, for these two. */
 extern void pulsar_start_worker(PulsarDatabase *database);
 extern void pulsar_wake_launcher(void);
+
+/* Whether it waits for a slot for its worker. */
+static inline bool
+pulsar_is_queued(const PulsarDatabase *database)
+{
+	return database->wanted && database->no_slot;
+}
+
+static inline bool
+pulsar_is_ahead(const PulsarDatabase *a, const PulsarDatabase *b)
+{
+	return a->queued_at != b->queued_at ? a->queued_at < b->queued_at : a->id < b->id;
+}
 
 #endif

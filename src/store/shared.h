@@ -52,7 +52,8 @@ typedef struct PulsarDatabase
 	bool defunct;			 /* its database or extension is gone; free it once unpinned */
 	bool wanted;			 /* there may be work, so a worker should be running */
 	bool no_slot;			 /* but the last attempt to start one found no slot */
-	bool no_pipe_slot;		 /* its pipes have no process, for the same reason */
+	bool lacks_slot;		 /* its worker runs, but finds none for a pipe or a backfill */
+	TimestampTz queued_at;	 /* its place among those that want a slot; 0 for none */
 	TimestampTz wanted_at;	 /* when work that is not yet due will be; or 0 */
 	TimestampTz start_after; /* no worker is started before this */
 	TimestampTz alive_at;	 /* when a worker last ran, or was first wanted */

@@ -40,6 +40,7 @@ static const char *const overrides[][2] = {
 static BackgroundWorkerHandle *process;
 static uint64 seen_revisions;
 static bool wanted;
+static bool refused; /* a slot, at the last attempt */
 
 /* It would keep DROP DATABASE waiting.  The next worker starts another. */
 static void
@@ -62,7 +63,7 @@ start(void)
 
 	pulsar_process_describe(&backfill, "backfill");
 	backfill.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
-	if (!RegisterDynamicBackgroundWorker(&backfill, &process))
+	if ((refused = !RegisterDynamicBackgroundWorker(&backfill, &process)))
 		process = NULL;
 	MemoryContextSwitchTo(caller);
 	return process != NULL;
@@ -106,6 +107,7 @@ pulsar_backfiller_run(PulsarPass *pass, bool tick)
 			wanted = true; /* as far as we know */
 	}
 	pass->busy |= wanted;
+	pass->lacks_slot |= wanted && refused;
 }
 
 /* Returns how many milliseconds to wait before the next, or -1 if nothing is left. */

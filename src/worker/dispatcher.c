@@ -62,7 +62,6 @@ static List *processes;
 static bool readable;
 static uint64 revision;
 static bool sources_changed;
-static bool slots_scarce; /* another database waits for one */
 static TimestampTz start_after;
 
 static void
@@ -190,20 +189,6 @@ refresh(bool tick)
 	LWLockRelease(&pulsar_database->lock);
 }
 
-/* Says so if this database waits for a slot, and learns whether another does. */
-static void
-compare_needs(void)
-{
-	bool needy = processes == NIL && start_after != 0;
-
-	slots_scarce = false;
-	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
-	pulsar_database->no_pipe_slot = needy;
-	pulsar_foreach_shared(PulsarDatabase, database, pulsar_anchor->databases)
-		slots_scarce |= database->wanted && (database->no_slot || database->no_pipe_slot);
-	LWLockRelease(&pulsar_anchor->lock);
-}
-
 static void
 end_turn(Process *process, TimestampTz now)
 {
@@ -274,7 +259,7 @@ dismiss(Process *process)
 }
 
 static void
-dismiss_spare(int limit, TimestampTz now)
+dismiss_spare(int limit, const PulsarPass *pass)
 {
 	int staying = 0;
 	ListCell *cell;
@@ -288,8 +273,8 @@ dismiss_spare(int limit, TimestampTz now)
 		if (process->leaving || process->pipe)
 			continue;
 		if (staying > limit || pipes == NIL ||
-			TimestampDifferenceExceeds(process->idle_since, now,
-									   slots_scarce ? NO_SLOT_RETRY_MS : IDLE_MS))
+			TimestampDifferenceExceeds(process->idle_since, pass->now,
+									   pass->scarce ? NO_SLOT_RETRY_MS : IDLE_MS))
 		{
 			dismiss(process);
 			staying--;
@@ -496,8 +481,6 @@ pulsar_dispatcher_run(PulsarPass *pass, bool tick)
 		CacheRegisterSyscacheCallback(FOREIGNSERVEROID, on_invalidation, (Datum) 0);
 	}
 	refresh(tick);
-	if (tick)
-		compare_needs();
 	pass->busy |= !readable;
 	if (pipes == NIL && processes == NIL)
 	{
@@ -505,11 +488,13 @@ pulsar_dispatcher_run(PulsarPass *pass, bool tick)
 		return;
 	}
 
-	limit = Min(pulsar_max_pipe_workers, slots_scarce ? 1 : INT_MAX);
+	limit = pass->yielding ? 0 : Min(pulsar_max_pipe_workers, pass->scarce ? 1 : INT_MAX);
 	collect(pass->now);
-	dismiss_spare(limit, pass->now);
+	dismiss_spare(limit, pass);
 	dispatch(pass, limit);
 	pass->busy = true;
+	pass->piping = processes != NIL;
+	pass->lacks_slot |= processes == NIL && start_after != 0;
 	pulsar_again_in(pass, PULSAR_WAITER_PULSE_MS);
 }
 

@@ -492,6 +492,7 @@ run_feeder(Feeder *feeder)
 	if (pulsar_due(pass, feeder->backoff.until) && !pulsar_attempt(serve, feeder, &error))
 		fail(feeder, &error);
 	(void) pulsar_due(pass, feeder->backoff.until);
+	pass->attaching |= !subscription->ready && !pulsar_progress_stall(&subscription->progress);
 }
 
 /* Subscriptions are added at the head of their list, and never removed. */

@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
+#include "storage/lock.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -27,7 +28,8 @@
 #include "worker/worker.h"
 
 #define MAX_SLEEP_MS 60000
-#define CLOSED_RETRY_MS 1000 /* for a database that allows no connections */
+#define CLOSED_RETRY_MS 1000 /* for a database that allows no connections, or is locked */
+#define QUEUED_RETRY_MS 100
 
 /* The marker that an interrupted DROP DATABASE leaves. */
 #define INVALID_CONNECTION_LIMIT (-2)
@@ -35,9 +37,22 @@
 typedef struct Databases
 {
 	List *all;
-	List *open;		/* to connections */
-	List *ordinary; /* open, and no template */
+	List *open;		/* to connections, right now */
+	List *ordinary; /* allowing connections, and no template */
 } Databases;
+
+/* Workers would wait for as long as it is being copied or moved, and each would take a slot. */
+static bool
+is_locked(Oid database)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, database, 0);
+	if (LockAcquire(&tag, RowExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	LockRelease(&tag, RowExclusiveLock, false);
+	return false;
+}
 
 static Databases
 list_databases(void)
@@ -60,7 +75,8 @@ list_databases(void)
 		databases.all = lappend_oid(databases.all, row->oid);
 		if (!row->datallowconn || row->datconnlimit == INVALID_CONNECTION_LIMIT)
 			continue;
-		databases.open = lappend_oid(databases.open, row->oid);
+		if (!is_locked(row->oid))
+			databases.open = lappend_oid(databases.open, row->oid);
 		if (!row->datistemplate)
 			databases.ordinary = lappend_oid(databases.ordinary, row->oid);
 	}
@@ -95,18 +111,26 @@ free_database(dsa_pointer *link)
 static TimestampTz
 supervise(PulsarDatabase *database, const Databases *databases, TimestampTz now)
 {
-	if (database->wanted_at != 0 && database->wanted_at <= now)
-		database->wanted = true;
-	if (!database->wanted)
+	if (!database->wanted && (database->wanted_at == 0 || database->wanted_at > now))
 		return database->wanted_at != 0 ? database->wanted_at : PULSAR_NEVER;
 
 	/* A worker tells us when it leaves. */
 	if (database->worker_pid != 0)
 		return TimestampTzPlusMilliseconds(now, MAX_SLEEP_MS);
 	if (!list_member_oid(databases->open, database->id))
+	{
+		database->no_slot = false; /* or it would hold up the queue */
 		return TimestampTzPlusMilliseconds(now, CLOSED_RETRY_MS);
+	}
 	pulsar_start_worker(database);
-	return database->start_after;
+	return Max(database->start_after, TimestampTzPlusMilliseconds(now, QUEUED_RETRY_MS));
+}
+
+static int
+compare_places(const ListCell *a, const ListCell *b)
+{
+	return (int) pulsar_is_ahead(lfirst(b), lfirst(a)) -
+		   (int) pulsar_is_ahead(lfirst(a), lfirst(b));
 }
 
 /* Returns when to look again.  The caller holds the anchor's lock. */
@@ -116,23 +140,30 @@ supervise_all(const Databases *databases, TimestampTz now)
 	TimestampTz wake_at = PULSAR_NEVER;
 	dsa_pointer *link = &pulsar_anchor->databases;
 	PulsarDatabase *database;
+	List *living = NIL;
+	ListCell *cell;
 
 	while ((database = pulsar_address(*link)) != NULL)
 	{
-		TimestampTz when = PULSAR_NEVER;
 		bool exists = list_member_oid(databases->all, database->id);
 
-		/* One that is too new for our list may have lost its last pin, but is then still starting.
-		 */
+		/* One that is too new for our list may have lost its last pin, but is still starting. */
 		if (database->pins == 0 && (database->defunct || (!exists && database->start_after <= now)))
 		{
 			free_database(link);
 			continue;
 		}
 		if (!database->defunct)
-			when = supervise(database, databases, now);
-		wake_at = Min(wake_at, when);
+			living = lappend(living, database);
 		link = &database->next;
+	}
+
+	list_sort(living, compare_places);
+	foreach(cell, living)
+	{
+		TimestampTz when = supervise(lfirst(cell), databases, now);
+
+		wake_at = Min(wake_at, when);
 	}
 	return wake_at;
 }

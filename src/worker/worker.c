@@ -30,6 +30,7 @@
 #include "worker/feeder.h"
 #include "worker/link.h"
 #include "worker/pace.h"
+#include "worker/rota.h"
 #include "worker/shipper.h"
 #include "worker/survey.h"
 
@@ -104,6 +105,7 @@ deregister(void)
 	pulsar_database->worker_pid = 0;
 	pulsar_database->worker_latch = NULL;
 	pg_atomic_write_u32(&pulsar_database->dozing, 0);
+	pulsar_database->lacks_slot = false;
 	if (pulsar_anchor->launcher_latch)
 		SetLatch(pulsar_anchor->launcher_latch);
 }
@@ -168,20 +170,15 @@ register_worker(void)
 		proc_exit(0);
 }
 
-/* Whether another database waits for a slot.  Also makes sure that someone would restart us. */
-static bool
-consult_launcher(void)
+/* Shows that we are alive, and makes sure that someone would restart us. */
+static void
+check_in(void)
 {
-	bool starved = false;
-
 	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
 	pulsar_database->alive_at = GetCurrentTimestamp();
 	if (pulsar_anchor->launcher_latch == NULL)
 		pulsar_wake_launcher();
-	pulsar_foreach_shared(PulsarDatabase, database, pulsar_anchor->databases)
-		starved |= database->wanted && database->no_slot;
 	LWLockRelease(&pulsar_anchor->lock);
-	return starved;
 }
 
 /* Exits if the database is wanted by DROP DATABASE or the like, or if our extension is not in it.
@@ -315,12 +312,11 @@ do_chores(PulsarPass *pass, bool tick)
 static void
 consider_leaving(const PulsarPass *pass, uint64 wakes)
 {
-	bool starved = consult_launcher();
-	TimestampTz soon = TimestampTzPlusMilliseconds(pass->now, starved ? TICK_MS : LINGER_MS);
+	TimestampTz soon = TimestampTzPlusMilliseconds(pass->now, pass->scarce ? TICK_MS : LINGER_MS);
 
-	if (pass->busy || chores.maintain_at < soon)
+	if (pass->busy || pass->yielding || chores.maintain_at < soon)
 		return;
-	if (starved ||
+	if (pass->scarce ||
 		(!pass->attached && TimestampDifferenceExceeds(chores.busy_at, pass->now, LINGER_MS)))
 		leave_finished(wakes, chores.maintain_at == PULSAR_NEVER ? 0 : chores.maintain_at, false);
 }
@@ -342,9 +338,17 @@ run_pass(void)
 		pass.now >= chores.tick_at ||
 		chores.tick_at > TimestampTzPlusMilliseconds(pass.now, TICK_MS); /* clock set back */
 
+	pulsar_rota_begin_pass(&pass);
 	if (tick)
+	{
 		check_database();
-	do_chores(&pass, tick);
+		check_in();
+		pulsar_buffer_measure();
+	}
+
+	/* With no new rows discovered, the shippers run dry. */
+	if (!pass.yielding)
+		do_chores(&pass, tick);
 	if (chores.recovered)
 	{
 		pulsar_shippers_run(&pass);
@@ -355,6 +359,8 @@ run_pass(void)
 	}
 	if (pass.busy)
 		chores.busy_at = pass.now;
+	if (pulsar_rota_end_pass(&pass, tick))
+		proc_exit(0);
 
 	if (tick)
 	{

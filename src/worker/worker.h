@@ -13,9 +13,16 @@ typedef struct PulsarPass
 	TimestampTz now;
 	TimestampTz wake_at; /* when the next should begin, at the latest */
 	bool busy;			 /* someone has work that it cannot leave */
-	bool attached;		 /* someone keeps a connection in case more comes */
+	bool attached;		 /* someone would rather stay, as to keep a connection */
 
-	/* For pg_stat_activity. */
+	/* For rota.c, which sets the first two. */
+	bool scarce;	 /* another database waits for a slot */
+	bool yielding;	 /* so the worker will leave, and nothing new should begin */
+	bool lacks_slot; /* a pipe or a backfill finds none */
+	bool piping;	 /* a pipe's batch may be under way */
+	bool attaching;	 /* a feeder has neither attached nor failed yet */
+
+	/* For that, and pg_stat_activity. */
 	int shipping;
 	int stalled;
 	int feeding;

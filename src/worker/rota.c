@@ -1,0 +1,89 @@
+/*
+ * rota.c
+ *	  Taking turns at max_worker_processes.
+ *
+ * A worker with a pipe, steady traffic or a stalled topic would keep its slot for ever.  So while
+ * another database waits, it yields after a turn, and joins the queue in store/process.c.
+ *
+ * Pipes and backfills need a second slot, which a worker that is running gets before any database
+ * in the queue.  If several lack one, all but the first yield at once and keep their places, or
+ * each could hold a slot that another needs.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "store/process.h"
+#include "worker/rota.h"
+
+#define TURN_MS 2000
+
+/* How long a worker may wait for a second slot, and for its messages in flight. */
+#define PATIENCE_MS 10000
+
+static TimestampTz turn_at;
+static TimestampTz yielding_since;
+static bool scarce;
+static bool lacking;
+
+void
+pulsar_rota_begin_pass(PulsarPass *pass)
+{
+	if (turn_at == 0)
+		turn_at = pass->now;
+	pass->scarce = scarce;
+	pass->yielding = yielding_since != 0;
+}
+
+/* The caller holds the anchor's lock exclusively. */
+static bool
+must_yield(TimestampTz now)
+{
+	bool outranked = false;
+
+	scarce = false;
+	pulsar_foreach_shared(PulsarDatabase, other, pulsar_anchor->databases)
+	{
+		if (other == pulsar_database)
+			continue;
+		scarce |= pulsar_is_queued(other) || other->lacks_slot;
+		outranked |= other->lacks_slot && pulsar_is_ahead(other, pulsar_database);
+	}
+
+	/* With no launcher, nobody would start us again. */
+	if (!scarce || pulsar_anchor->launcher_latch == NULL)
+		return false;
+	if (lacking && outranked)
+		return true;
+	if (!TimestampDifferenceExceeds(turn_at, now, lacking ? PATIENCE_MS : TURN_MS))
+		return false;
+	pulsar_database->queued_at = now;
+	return true;
+}
+
+bool
+pulsar_rota_end_pass(PulsarPass *pass, bool tick)
+{
+	if (yielding_since != 0)
+		return !pass->piping &&
+			   ((pass->shipping <= pass->stalled && !pass->attaching) ||
+				TimestampDifferenceExceeds(yielding_since, pass->now, PATIENCE_MS));
+	if (!tick && pass->lacks_slot == lacking)
+		return false;
+
+	/* A turn begins once the worker has all that it needs. */
+	if (lacking && !pass->lacks_slot)
+		turn_at = pass->now;
+	lacking = pass->lacks_slot;
+
+	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
+	if (must_yield(pass->now))
+	{
+		yielding_since = pass->now;
+		pulsar_again_in(pass, 0);
+	}
+	pulsar_database->lacks_slot = lacking && yielding_since == 0;
+	LWLockRelease(&pulsar_anchor->lock);
+	pass->scarce = scarce;
+	return false;
+}
