@@ -4,15 +4,24 @@
  *
  * Every message passes through them, and autovacuum looks only once a minute, by when they could be
  * gigabytes.  It remains the fallback when there is no free slot.
+ *
+ * An old snapshot keeps the garbage, so we wait for that to end.  The indexes have then grown with
+ * the tables, and since no vacuum shrinks a B-tree, those of a table that is small are rebuilt.
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/xact.h"
+#include "commands/defrem.h"
 #include "commands/vacuum.h"
 #include "miscadmin.h"
 #include "parser/parser.h"
 #include "pgstat.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "storage/procarray.h"
 #include "tcop/tcopprot.h"
+#include "utils/fmgrprotos.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -26,67 +35,138 @@
 #define IDLE_GARBAGE (256 * 1024)
 #define QUIET_MS 2000
 
-/* A vacuum gains nothing while an old snapshot is held, so it may take only this share of time. */
+/* After a snapshot was held so long, they shrink even under traffic, as rows move to the front. */
+#define LONG_HOLD_MS 10000
+#define SHRINKS_AFTER_HOLD 4
+
+/* Vacuuming may take only this share of time. */
 #define DUTY 4
 
-#define TABLES "pulsar._outbox, pulsar._claims, pulsar._cursors, pulsar._entries"
+/* Rebuilding locks a table, which at this size takes milliseconds. */
+#define SMALL_TABLE (2 * 1024 * 1024)
+#define BLOATED_INDEXES (512 * 1024)
+
+static const char *const tables[] = {"_outbox",	 "_claims",	 "_cursors",
+									 "_entries", "_ledgers", "_marks"};
+
+/* How much the worker had deleted, all of it in transactions before "xid". */
+typedef struct Litter
+{
+	int64 garbage;
+	FullTransactionId xid;
+} Litter;
 
 static BackgroundWorkerHandle *process;
 static TimestampTz started_at;
 static TimestampTz next_at;
 static TimestampTz littered_at;
-static int64 seen_garbage;
-static int64 vacuumed_garbage;
-static int64 truncated_garbage;
+static TimestampTz held_since; /* 0 unless an old snapshot keeps the last vacuum's garbage */
+static int shrinks_owed;
+static Litter seen;
+static Litter vacuumed;
+static int64 shrunk_garbage;
+static FullTransactionId horizon; /* what was deleted before this can be removed */
 
 static void
-start(bool truncate)
+start(bool shrink)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 	BackgroundWorker vacuum;
 
 	pulsar_process_describe(&vacuum, "vacuum");
 	vacuum.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
-	vacuum.bgw_extra[0] = (char) truncate;
-	if (!RegisterDynamicBackgroundWorker(&vacuum, &process))
+	vacuum.bgw_extra[0] = (char) shrink;
+	if (RegisterDynamicBackgroundWorker(&vacuum, &process))
+		vacuumed = seen;
+	else
 		process = NULL;
 	MemoryContextSwitchTo(caller);
-
-	vacuumed_garbage = pulsar_garbage;
-	if (truncate)
-		truncated_garbage = pulsar_garbage;
 }
 
-bool
+static FullTransactionId
+widen(TransactionId xid)
+{
+	FullTransactionId next = ReadNextFullTransactionId();
+
+	return FullTransactionIdFromU64(U64FromFullTransactionId(next) -
+									(uint32) (XidFromFullTransactionId(next) - xid));
+}
+
+static void
+look(void *arg)
+{
+	Relation table = pulsar_table_open(PULSAR_INSTALLATION_TABLE, AccessShareLock);
+
+	if (pulsar_garbage != seen.garbage)
+	{
+		seen = (Litter){pulsar_garbage, widen(GetActiveSnapshot()->xmax)};
+		littered_at = ((PulsarPass *) arg)->now;
+	}
+
+	/* Our own snapshots would count the transactions of other databases. */
+	PopActiveSnapshot();
+	InvalidateCatalogSnapshot();
+	horizon = widen(GetOldestNonRemovableTransactionId(table));
+	PushActiveSnapshot(GetTransactionSnapshot());
+	table_close(table, NoLock);
+}
+
+static bool
+is_removable(Litter litter)
+{
+	return FullTransactionIdFollowsOrEquals(horizon, litter.xid);
+}
+
+/* Shrinking takes locks that hold up commits, so it waits for a quiet moment, or for good cause. */
+static void
+consider_starting(TimestampTz now)
+{
+	int64 garbage = seen.garbage - vacuumed.garbage;
+
+	if (!is_removable(vacuumed))
+	{
+		if (held_since == 0)
+			held_since = now;
+		if (TimestampDifferenceExceeds(held_since, now, LONG_HOLD_MS))
+			shrinks_owed = SHRINKS_AFTER_HOLD;
+		return;
+	}
+	held_since = 0;
+	started_at = now;
+	if (TimestampDifferenceExceeds(littered_at, now, QUIET_MS) && is_removable(seen))
+	{
+		start(true);
+		if (process)
+			shrunk_garbage = seen.garbage;
+	}
+	else if (garbage >= (int64) (shrinks_owed > 0 ? IDLE_GARBAGE : BUSY_GARBAGE))
+		start(shrinks_owed > 0);
+	if (process && shrinks_owed > 0)
+		shrinks_owed--;
+}
+
+void
 pulsar_vacuum_run(PulsarPass *pass)
 {
-	bool shrinkable = pulsar_garbage - truncated_garbage >= (int64) IDLE_GARBAGE;
+	PulsarError error;
 	pid_t pid;
 
-	if (pulsar_garbage != seen_garbage)
-		littered_at = pass->now;
-	seen_garbage = pulsar_garbage;
-
-	if (process)
+	if (process && GetBackgroundWorkerPid(process, &pid) == BGWH_STOPPED)
 	{
-		if (GetBackgroundWorkerPid(process, &pid) != BGWH_STOPPED)
-		{
-			next_at = pass->now + (pass->now - started_at) * DUTY;
-			return true;
-		}
 		pfree(process);
 		process = NULL;
 	}
-	if (pass->now < next_at)
-		return shrinkable;
-
-	/* Truncating takes a lock that would hold up commits, so it waits for a quiet moment. */
-	started_at = pass->now;
-	if (pulsar_garbage - vacuumed_garbage >= (int64) BUSY_GARBAGE)
-		start(false);
-	else if (shrinkable && TimestampDifferenceExceeds(littered_at, pass->now, QUIET_MS))
-		start(true);
-	return shrinkable;
+	if (process)
+	{
+		next_at = pass->now + (pass->now - started_at) * DUTY;
+		pass->busy = true;
+	}
+	else if (pulsar_garbage - shrunk_garbage >= (int64) IDLE_GARBAGE)
+	{
+		pass->attached = true;
+		if (pulsar_attempt(look, pass, &error) && !pass->scarce && pass->now >= next_at)
+			consider_starting(pass->now);
+	}
 }
 
 void
@@ -96,13 +176,85 @@ pulsar_vacuum_stop(void)
 		TerminateBackgroundWorker(process);
 }
 
+/* Returns false, and begins nothing, if the extension is gone. */
+static bool
+begin_command(void)
+{
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	if (!OidIsValid(pulsar_relation_id(PULSAR_INSTALLATION_TABLE)))
+	{
+		CommitTransactionCommand();
+		return false;
+	}
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(PortalContext);
+	return true;
+}
+
+static Node *
+parse(const char *command)
+{
+	pgstat_report_activity(STATE_RUNNING, command);
+	return linitial_node(RawStmt, raw_parser(command, RAW_PARSE_DEFAULT))->stmt;
+}
+
+static void
+vacuum_table(const char *name, bool truncate)
+{
+	if (!begin_command())
+		return;
+	ExecVacuum(
+		make_parsestate(NULL),
+		castNode(VacuumStmt, parse(psprintf("VACUUM (SKIP_LOCKED, PARALLEL 0, %s) pulsar.%s",
+											truncate ? "INDEX_CLEANUP on" : "TRUNCATE off", name))),
+		true);
+	CommitTransactionCommand();
+}
+
+/* With its TOAST table.  The caller has locked it. */
+static bool
+is_mostly_index(Oid id)
+{
+	Relation table = try_table_open(id, NoLock);
+	int64 data;
+
+	if (table == NULL)
+		return false;
+	data = (int64) RelationGetNumberOfBlocks(table) * BLCKSZ;
+	if (OidIsValid(table->rd_rel->reltoastrelid))
+	{
+		Relation toast = table_open(table->rd_rel->reltoastrelid, AccessShareLock);
+
+		data += (int64) RelationGetNumberOfBlocks(toast) * BLCKSZ;
+		table_close(toast, NoLock);
+	}
+	table_close(table, NoLock);
+	return data <= (int64) SMALL_TABLE &&
+		   DatumGetInt64(DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(id))) >
+			   (int64) BLOATED_INDEXES + 2 * data;
+}
+
+static void
+reindex_table(const char *name)
+{
+	Oid id;
+
+	if (!begin_command())
+		return;
+	id = pulsar_relation_id(name);
+	if (OidIsValid(id) && ConditionalLockRelationOid(id, AccessShareLock) && is_mostly_index(id) &&
+		ConditionalLockRelationOid(id, AccessExclusiveLock))
+		ExecReindex(make_parsestate(NULL),
+					castNode(ReindexStmt, parse(psprintf("REINDEX TABLE pulsar.%s", name))), true);
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+}
+
 void
 pulsar_vacuum_main(Datum arg)
 {
-	const char *command = MyBgworkerEntry->bgw_extra[0]
-							  ? "VACUUM (SKIP_LOCKED, PARALLEL 0, INDEX_CLEANUP on) " TABLES
-							  : "VACUUM (SKIP_LOCKED, PARALLEL 0, TRUNCATE off) " TABLES;
-	RawStmt *statement;
+	bool shrink = MyBgworkerEntry->bgw_extra[0];
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -111,20 +263,14 @@ pulsar_vacuum_main(Datum arg)
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("log_min_messages", "error", PGC_SUSET, PGC_S_OVERRIDE); /* of skipped tables */
-	pgstat_report_activity(STATE_RUNNING, command);
 
 	/* VACUUM keeps its state across its transactions in a child of this context. */
 	PortalContext =
 		AllocSetContextCreate(TopMemoryContext, "pulsar vacuum", ALLOCSET_DEFAULT_SIZES);
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(PortalContext);
-
-	statement = linitial_node(RawStmt, raw_parser(command, RAW_PARSE_DEFAULT));
-	if (OidIsValid(pulsar_relation_id(PULSAR_INSTALLATION_TABLE)))
-		ExecVacuum(make_parsestate(NULL), castNode(VacuumStmt, statement->stmt), true);
-	else
-		PopActiveSnapshot();
-	CommitTransactionCommand();
+	for (size_t i = 0; i < lengthof(tables); i++)
+	{
+		vacuum_table(tables[i], shrink);
+		if (shrink)
+			reindex_table(tables[i]);
+	}
 }

@@ -364,7 +364,7 @@ run_pass(void)
 
 	if (tick)
 	{
-		pass.busy |= pulsar_vacuum_run(&pass);
+		pulsar_vacuum_run(&pass);
 		report_activity(&pass);
 		pgstat_report_stat(true);
 		consider_leaving(&pass, wakes);

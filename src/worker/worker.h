@@ -59,8 +59,8 @@ extern PGDLLEXPORT void pulsar_worker_main(Datum arg);
 extern PGDLLEXPORT void pulsar_launcher_main(Datum arg);
 extern PGDLLEXPORT void pulsar_vacuum_main(Datum arg);
 
-/* Starts a vacuum of our tables if there is enough garbage.  Says whether any is left to do. */
-extern bool pulsar_vacuum_run(PulsarPass *pass);
+/* Starts a vacuum of our tables if there is enough garbage, and keeps the worker until then. */
+extern void pulsar_vacuum_run(PulsarPass *pass);
 extern void pulsar_vacuum_stop(void);
 
 #endif
