@@ -170,9 +170,21 @@ CREATE TABLE pulsar._cursors (
     partition int NOT NULL,
     settled boolean NOT NULL,
     publish_time bigint NOT NULL,
+    history bigint NOT NULL,
     ranges bytea NOT NULL
 );
 CREATE INDEX _cursors_idx ON pulsar._cursors (server, topic, subscription, partition);
+
+-- See src/store/notice.h.
+CREATE TABLE pulsar._notices (
+    server text COLLATE "C",
+    topic text COLLATE "C",
+    subscription text COLLATE "C",
+    kind text COLLATE "C",
+    warning text NOT NULL,
+    noticed_at timestamptz NOT NULL,
+    PRIMARY KEY (server, topic, subscription, kind)
+);
 
 -- See src/store/dead_letter.h.
 CREATE SEQUENCE pulsar._dead_letter_ids;
@@ -260,6 +272,7 @@ SELECT pg_catalog.pg_extension_config_dump('pulsar._claims', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._schemas', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._subscriptions', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._cursors', '');
+SELECT pg_catalog.pg_extension_config_dump('pulsar._notices', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._dead_letter_ids', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._dead_letters', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._topics', '');
@@ -899,6 +912,7 @@ BEGIN
         PERFORM pulsar._retire(server, topic, subscription)
         FROM (SELECT DISTINCT server, topic, subscription FROM pulsar._cursors WHERE server = ANY (servers)) consumed;
         DELETE FROM pulsar._cursors WHERE server = ANY (servers);
+        DELETE FROM pulsar._notices WHERE server = ANY (servers);
     END IF;
     DELETE FROM pulsar._homes WHERE server = ANY (servers);
     PERFORM pulsar._note_homes();
@@ -1850,6 +1864,7 @@ CREATE FUNCTION pulsar._forget(server text, scope text, subscription text) RETUR
 BEGIN ATOMIC
     DELETE FROM pulsar._subscriptions s WHERE (s.server, s.topic) = ($1, $2) AND s.subscription = coalesce($3, s.subscription);
     DELETE FROM pulsar._cursors c WHERE (c.server, c.topic) = ($1, $2) AND c.subscription = coalesce($3, c.subscription);
+    DELETE FROM pulsar._notices n WHERE (n.server, n.topic) = ($1, $2) AND n.subscription = coalesce($3, n.subscription);
     DELETE FROM pulsar._policies p WHERE (p.server, p.scope) = ($1, $2) AND p.subscription = coalesce($3, p.subscription);
     DELETE FROM pulsar._pauses p WHERE (p.server, p.scope) = ($1, $2) AND p.subscription = coalesce($3, p.subscription);
     UPDATE pulsar._dead_letters d SET replaying = false
@@ -2702,16 +2717,23 @@ BEGIN ATOMIC
     letters AS (
         SELECT server, topic, subscription, count(*) FILTER (WHERE NOT replaying) AS dead,
                count(*) FILTER (WHERE replaying) AS replaying
-        FROM pulsar._dead_letters GROUP BY server, topic, subscription)
+        FROM pulsar._dead_letters GROUP BY server, topic, subscription),
+    notices AS (
+        SELECT server, topic, subscription, pg_catalog.string_agg(DISTINCT warning, '; ') AS warning
+        FROM (SELECT *, bool_or(kind = 'shared') OVER (PARTITION BY server, topic, subscription) AS shared
+              FROM pulsar._notices WHERE noticed_at > pg_catalog.now() - interval '1 day') recent
+        WHERE warning <> '' AND NOT (kind = 'passed' AND shared) GROUP BY server, topic, subscription)
     SELECT server, 'subscription', topic, subscription, coalesce(a.state, 'ok'),
            CASE WHEN topic LIKE 'non-%' THEN 'at most once' ELSE 'exactly once' END,
            coalesce(k.backlog, a.backlog) + coalesce(d.replaying, 0),
            coalesce(a.oldest_at, CASE WHEN k.backlog > 0 THEN k.oldest_at END),
            coalesce(a.leased, 0), coalesce(d.dead, 0), coalesce(a.total_messages, 0), a.last_progress_at,
-           a.last_error, a.last_error_at, coalesce(k.warning, a.warning), a.stalled_since
+           a.last_error, a.last_error_at, nullif(pg_catalog.concat_ws('; ', k.warning, n.warning, a.warning), ''),
+           a.stalled_since
     FROM known k
     FULL JOIN (SELECT * FROM pulsar._activity() WHERE kind = 'subscription') a USING (server, topic, subscription)
-    FULL JOIN letters d USING (server, topic, subscription);
+    FULL JOIN letters d USING (server, topic, subscription)
+    FULL JOIN notices n USING (server, topic, subscription);
 END;
 
 -- The rows that are left are estimated from the share of the blocks that has been read.

@@ -13,6 +13,7 @@
 #include "api/xact.h"
 #include "log/wait.h"
 #include "store/clock.h"
+#include "store/notice.h"
 #include "store/terms.h"
 
 #define ACTION "seek in topic"
@@ -76,6 +77,7 @@ seek_topic(const PulsarTarget *target, PulsarLog *log, PulsarSeek to, const Puls
 	}
 
 	pulsar_suspend(target, false);
+	pulsar_notices_clear(pulsar_target_subscription(target));
 	for (int i = Max(only, 0);
 		 i < (only >= 0 ? only + 1 : pulsar_partition_count(topic->partitions)); i++)
 		seek_partition(target, topic, pulsar_partition_at(topic->partitions, i), &terms, to);

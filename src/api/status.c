@@ -20,7 +20,6 @@
 #include "store/topic.h"
 
 #define ABSENT_MS 3000
-#define SKIP_SHOWN_MS (SECS_PER_DAY * 1000)
 
 enum
 {
@@ -196,10 +195,6 @@ subscription_row(PulsarSubscription *subscription)
 	}
 	if (oldest != 0 && pulsar_from_unix_ms(oldest, &time))
 		set(&row, OUT_OLDEST_AT, TimestampTzGetDatum(time));
-	if (!TimestampDifferenceExceeds(subscription->skipped_at, GetCurrentTimestamp(), SKIP_SHOWN_MS))
-		set_text(
-			&row, OUT_WARNING,
-			"messages were skipped by a TTL, a quota or an operator, or another consumer took them");
 	set(&row, OUT_ATTACHED, BoolGetDatum(subscription->ready));
 	if (subscription->ready)
 		set(&row, OUT_BACKLOG, Int64GetDatum(backlog));

@@ -117,18 +117,18 @@ subscribe_partition(PulsarBrokerTopic *topic, int partition, bool from_latest)
 													   .may_create_topic = partition >= 0});
 	PulsarHandle *handle = &consumer->handle;
 	PulsarLogTopic *base = &topic->base;
-	PulsarCursor cursor = {pulsar_ranges_create(), pulsar_to_unix_ms(since)};
+	PulsarCursor cursor = {pulsar_ranges_create(), from_latest ? pulsar_to_unix_ms(since) : 0};
 	bool busy = false;
 
 	while (!pulsar_consumer_poll(consumer) &&
 		   !(busy = handle->error.sqlstate == ERRCODE_OBJECT_IN_USE))
 		pulsar_log_wait(base, since, &handle->error, ACTION);
 
-	/* With no admin_url, this row is how a SELECT knows where the subscription begins. */
+	/* This row says where it begins: to a SELECT with no admin_url, and to a feeder's audit. */
 	if (!busy)
 		pulsar_ranges_add(&cursor.done, PULSAR_FIRST_POSITION,
 						  pulsar_broker_await_bounds(base, consumer, ACTION).floor);
-	if (cursor.done->count > 0 && from_latest)
+	if (cursor.done->count > 0)
 		pulsar_cursor_insert(
 			(PulsarSubscriptionName){{base->log->server->name, base->name}, base->subscription},
 			partition, &cursor, true);

@@ -162,6 +162,7 @@ pulsar_partition_forget(PulsarPartition *partition)
 	for (int i = 0; i < runs->count; i++)
 		pulsar_ranges_add(&taken, runs->items[i].range.start, runs->items[i].range.end);
 	replace_taken(partition, taken);
+	partition->known_end = partition->confirmed = partition->doubted_to = PULSAR_FIRST_POSITION;
 }
 
 void
@@ -235,6 +236,9 @@ pulsar_subscription_load(PulsarSubscription *subscription, int partitions,
 		replace_taken(partition, cursors[i].done);
 		replace_runs(partition, &no_runs);
 		partition->publish_time = cursors[i].publish_time;
+		partition->known_end = PULSAR_FIRST_POSITION;
+		partition->confirmed = cursors[i].confirmed;
+		partition->doubted_to = cursors[i].inherited ? PULSAR_LAST_POSITION : PULSAR_FIRST_POSITION;
 		subscription->partitions = Min(i + 1, partitions);
 	}
 }
@@ -243,7 +247,6 @@ void
 pulsar_subscription_unload(PulsarSubscription *subscription)
 {
 	subscription->outdated = subscription->doomed = false;
-	subscription->skipped_at = 0;
 	if (subscription->dropped)
 		subscription->progress = (PulsarProgress){0};
 	for (int i = 0; i < pulsar_subscription_width(subscription); i++)

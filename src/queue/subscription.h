@@ -51,6 +51,11 @@ typedef struct PulsarPartition
 	uint64 synced; /* the window has had all that the log held at this request */
 	int64 beyond;  /* an estimate of the messages that have yet to reach the window */
 	PulsarWindow window;
+
+	/* For worker/feed_audit.c. */
+	PulsarPosition known_end;  /* follows the last entry that the log is known to have had */
+	PulsarPosition confirmed;  /* the highest that the log's floor has been */
+	PulsarPosition doubted_to; /* lost commits may have consumed what is before this */
 } PulsarPartition;
 
 /* Why a message is doomed. */
@@ -78,11 +83,10 @@ typedef struct PulsarSubscription
 	dsa_pointer keys; /* PulsarKeyState, once it has been key_shared */
 	bool served;	  /* it may touch the log or the cursor rows */
 	bool attached;
-	bool ready;				/* the log has accepted us on every partition */
-	bool polling;			/* it will soon look again, so a commit need not wake it */
-	bool throttled;			/* by a broker's limit on unacknowledged messages */
-	TimestampTz fed_at;		/* when the log last delivered */
-	TimestampTz skipped_at; /* when the log last moved past messages that we had not consumed */
+	bool ready;			/* the log has accepted us on every partition */
+	bool polling;		/* it will soon look again, so a commit need not wake it */
+	bool throttled;		/* by a broker's limit on unacknowledged messages */
+	TimestampTz fed_at; /* when the log last delivered */
 	PulsarProgress progress;
 
 	/* Backends set these. */
@@ -181,7 +185,7 @@ extern PulsarBook pulsar_partition_grow(PulsarPartition *partition);
 extern bool pulsar_partition_crowded(const PulsarSubscription *subscription,
 									 const PulsarPartition *partition, const PulsarRun *run);
 
-/* Makes the done messages new again. */
+/* Makes the done messages new again, and forgets what it knew of the log. */
 extern void pulsar_partition_forget(PulsarPartition *partition);
 
 /* Has the feeder tell the log of what is done in "range". */

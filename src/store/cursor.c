@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
@@ -17,9 +18,19 @@ enum
 	CURSOR_PARTITION,
 	CURSOR_SETTLED,
 	CURSOR_PUBLISH_TIME,
+	CURSOR_HISTORY,
 	CURSOR_RANGES,
 	CURSOR_COLUMNS
 };
+
+/* Changes with whatever can lose commits: a promotion, a recovery to a point in time, a restore. */
+static int64
+history(void)
+{
+	uint64 timeline = RecoveryInProgress() ? 0 : GetWALInsertionTimeLine();
+
+	return (int64) (GetSystemIdentifier() ^ (timeline << 32 | MyDatabaseId));
+}
 
 void
 pulsar_scan_subscription(PulsarScan *scan, PulsarSubscriptionName subscription)
@@ -45,6 +56,7 @@ pulsar_cursor_insert(PulsarSubscriptionName subscription, int partition, const P
 	values[CURSOR_PARTITION] = Int32GetDatum(partition);
 	values[CURSOR_SETTLED] = BoolGetDatum(settled);
 	values[CURSOR_PUBLISH_TIME] = Int64GetDatum(cursor->publish_time);
+	values[CURSOR_HISTORY] = Int64GetDatum(history());
 	values[CURSOR_RANGES] = pulsar_bytea_finish(&ranges);
 	pulsar_table_insert("_cursors", values, CURSOR_COLUMNS);
 	pfree(ranges.data);
@@ -53,7 +65,7 @@ pulsar_cursor_insert(PulsarSubscriptionName subscription, int partition, const P
 PulsarCursor
 pulsar_cursor_read(PulsarSubscriptionName subscription, int partition, bool remove)
 {
-	PulsarCursor cursor = {pulsar_ranges_create(), 0};
+	PulsarCursor cursor = {pulsar_ranges_create(), 0, PULSAR_FIRST_POSITION};
 	PulsarRanges *row = pulsar_ranges_create();
 	PulsarScan scan;
 
@@ -74,6 +86,9 @@ pulsar_cursor_read(PulsarSubscriptionName subscription, int partition, bool remo
 		pulsar_ranges_merge(&cursor.done, row);
 		cursor.publish_time =
 			Max(cursor.publish_time, DatumGetInt64(scan.values[CURSOR_PUBLISH_TIME]));
+		if (DatumGetBool(scan.values[CURSOR_SETTLED]))
+			cursor.confirmed = pulsar_later(cursor.confirmed, pulsar_ranges_floor(row));
+		cursor.inherited |= DatumGetInt64(scan.values[CURSOR_HISTORY]) != history();
 		if (remove)
 			pulsar_scan_delete(&scan);
 	}

@@ -23,6 +23,10 @@ typedef struct PulsarCursor
 {
 	PulsarRanges *done;
 	int64 publish_time; /* the latest among them: no later message can be a redelivery */
+
+	/* Reading sets these, and inserting ignores them. */
+	PulsarPosition confirmed; /* the log has heard of all before this */
+	bool inherited;			  /* a row is from before a promotion, a restore or a copy */
 } PulsarCursor;
 
 /* "settled" says that the log has heard of everything in it. */

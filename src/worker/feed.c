@@ -93,6 +93,8 @@ begin_attachment(PulsarFeed *feed, TimestampTz now)
 	feed->live.quiet_since = now;
 	feed->live.verified = feed->transactional || !feed->persistent;
 	feed->live.behind = true;
+	feed->live.confirmed = pulsar_feed_lock(feed, LW_SHARED)->confirmed;
+	pulsar_feed_unlock(feed);
 }
 
 /*
@@ -224,6 +226,7 @@ admit(PulsarFeed *feed, PulsarPartition *partition, const PulsarEntry *entry, co
 	{
 		pulsar_ranges_add(&feed->live.to_tell, whole.start, whole.end);
 		feed->live.tell_after = subscription->commit_lsn;
+		feed->live.rewound |= pulsar_before(whole.start, feed->live.confirmed);
 	}
 	else if (!partition->window.stale) /* if it is, it must stay empty or be out of order */
 		pulsar_window_add(subscription, partition, entry, keys, now);
@@ -231,6 +234,7 @@ admit(PulsarFeed *feed, PulsarPartition *partition, const PulsarEntry *entry, co
 	partition->beyond = Max(partition->beyond - count, 0);
 	feed->messages_per_entry += (count - feed->messages_per_entry) / 4;
 	feed->live.next = pulsar_later(feed->live.next, whole.end);
+	partition->known_end = pulsar_later(partition->known_end, whole.end);
 	return true;
 }
 
@@ -243,10 +247,6 @@ forget_cursor(PulsarFeed *feed)
 	pulsar_work_commit();
 	pulsar_partition_forget(pulsar_feed_lock(feed, LW_EXCLUSIVE));
 	pulsar_feed_unlock(feed);
-	ereport(LOG,
-			errmsg("pulsar: subscription \"%s\" of topic \"%s\" now follows the log's cursor",
-				   subscription->name, subscription->topic),
-			errdetail("The log has new messages under ids that were consumed before."));
 }
 
 /* Says whether anything came, if only a chunk.  It may end the attachment. */
@@ -279,8 +279,14 @@ drain(PulsarFeed *feed, PulsarPass *pass)
 	}
 	if (!ours)
 	{
+		pulsar_feed_post(feed, PULSAR_NOTICE_REPLACED, pass->now);
 		forget_cursor(feed);
 		restart(feed, pass);
+	}
+	else if (feed->live.rewound && !feed->transactional && feed->persistent)
+	{
+		pulsar_feed_post(feed, PULSAR_NOTICE_REWOUND, pass->now);
+		feed->live.rewound = false;
 	}
 	if (scratch != NULL || feed->stream->entries_read == read_before)
 		return scratch != NULL;
@@ -289,26 +295,6 @@ drain(PulsarFeed *feed, PulsarPass *pass)
 	feed->subscription->fed_at = pass->now;
 	pulsar_feed_unlock(feed);
 	return true;
-}
-
-/*
- * Whether a broker's floor has passed messages that we had been given; or, while we were away from
- * a subscription that only we consume, any.  A floor that names no entry has only crossed to a new
- * ledger.
- */
-static bool
-has_skipped(const PulsarFeed *feed, PulsarPartition *partition, PulsarPosition ours,
-			PulsarPosition floor)
-{
-	const PulsarSlot *slot = pulsar_window_first_free(partition);
-
-	if (feed->transactional || !feed->persistent)
-		return false;
-	if (slot && slot->replayed < 0 &&
-		pulsar_before(pulsar_entry_start(slot->ledger, slot->id), floor))
-		return true;
-	return feed->live.answered.number == 0 && feed->subscription->terms.type == PULSAR_EXCLUSIVE &&
-		   ours.ledger >= 0 && floor.entry > 0 && pulsar_before(ours, floor);
 }
 
 /* A floor past ours means that others have consumed, or that messages were skipped: follow it. */
@@ -320,8 +306,6 @@ take_bounds(PulsarFeed *feed, PulsarBounds bounds, TimestampTz now)
 	PulsarPosition ours = pulsar_ranges_floor(book.taken);
 	int64 messages;
 
-	if (has_skipped(feed, partition, ours, bounds.floor))
-		feed->subscription->skipped_at = now;
 	if (pulsar_before(ours, bounds.floor))
 	{
 		partition->publish_time = Max(partition->publish_time, pulsar_to_unix_ms(now));
@@ -367,6 +351,7 @@ ask_for_bounds(PulsarFeed *feed, PulsarPass *pass, PulsarRound round)
 			feed->live.asked = round;
 		if (!feed->stream->bounds(feed->stream, &bounds))
 			break;
+		pulsar_feed_audit(feed, bounds, pass->now);
 		take_bounds(feed, bounds, pass->now);
 	}
 }

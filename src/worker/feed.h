@@ -6,6 +6,7 @@
 #define PULSAR_FEED_H
 
 #include "queue/subscription.h"
+#include "store/notice.h"
 #include "worker/worker.h"
 
 /* Bounds are asked for in rounds, so that the asker knows that they are fresh. */
@@ -28,6 +29,7 @@ typedef struct PulsarFeed
 	uint64 folded_commits;
 	bool must_fold;
 	double messages_per_entry;
+	TimestampTz posted_at[PULSAR_NOTICES];
 
 	/* Of the present attachment; all is zeroed for the next. */
 	struct
@@ -50,6 +52,9 @@ typedef struct PulsarFeed
 		PulsarPosition goal;
 		uint64 reached_round;
 		PulsarPosition abandoned; /* an end that we stopped waiting for */
+
+		PulsarPosition confirmed; /* the partition's, when it began */
+		bool rewound;			  /* an entry before that has come */
 
 		bool verified;		/* our cursor is known to be about these very entries */
 		PulsarRanges *told; /* what the log knows to be acknowledged */
@@ -82,6 +87,10 @@ extern bool pulsar_feed_fill(PulsarFeed *feed, PulsarPass *pass, PulsarRound rou
 
 /* Puts the dead letters that are being replayed at the front of the window. */
 extern void pulsar_feed_load_replays(PulsarFeed *feed);
+
+/* These two are in feed_audit.c, and may commit.  Call the first before following new bounds. */
+extern void pulsar_feed_audit(PulsarFeed *feed, PulsarBounds bounds, TimestampTz now);
+extern void pulsar_feed_post(PulsarFeed *feed, PulsarNotice notice, TimestampTz now);
 
 /* The rest is in feed_ack.c. */
 
