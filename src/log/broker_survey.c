@@ -15,6 +15,7 @@
 	"\"))"
 #define SUBSCRIPTIONS                                                                              \
 	"$.subscriptions.keyvalue() ? (@.value.durable == true && @.key != \"pulsar.dedup\")"
+#define DEDUPLICATION(status) "$ ? (@.deduplicationStatus == \"" status "\")"
 #define RETENTION "$ ? (@.retentionTimeInMinutes != 0 || @.retentionSizeInMB != 0)"
 
 static bool
@@ -52,6 +53,8 @@ pulsar_broker_survey(PulsarLogTopic *base, PulsarSurvey *survey)
 		return true;
 	}
 	survey->keyed_consumers = has_match(answer, KEYED_CONSUMERS);
+	survey->deduplication_on = has_match(answer, DEDUPLICATION("Enabled"));
+	survey->deduplication_off = has_match(answer, DEDUPLICATION("Disabled"));
 	if (has_match(answer, SUBSCRIPTIONS))
 		return true;
 

@@ -9,6 +9,10 @@ typedef struct PulsarSurvey
 {
 	bool unkept;		  /* it has no subscription and no retention */
 	bool keyed_consumers; /* outside consumers share a subscription by key */
+
+	/* Neither, if the log does not say. */
+	bool deduplication_on;
+	bool deduplication_off;
 } PulsarSurvey;
 
 #endif

@@ -90,14 +90,14 @@ static void
 report_guarantee(PulsarShipper *shipper, PulsarGuarantee guarantee)
 {
 	PulsarTopicState *state = shipper->state;
-	bool exactly_once = guarantee == PULSAR_EXACTLY_ONCE;
 
 	if (guarantee == PULSAR_GUARANTEE_UNKNOWN || !pulsar_is_persistent(state->topic) ||
-		(state->guarantee_known && state->exactly_once == exactly_once))
+		(state->guarantee_known && shipper->guarantee == guarantee))
 		return;
+	shipper->guarantee = guarantee;
 	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
 	state->guarantee_known = true;
-	state->exactly_once = exactly_once;
+	state->exactly_once = guarantee == PULSAR_EXACTLY_ONCE;
 	LWLockRelease(&pulsar_database->lock);
 }
 

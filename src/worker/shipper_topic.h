@@ -32,6 +32,7 @@ typedef struct PulsarShipper
 
 	PulsarBackoff backoff;
 	bool stalled;
+	PulsarGuarantee guarantee; /* as it last reported; a survey may have learned better since */
 	TimestampTz active_at;
 	TimestampTz failing_since;
 	TimestampTz standby_since;

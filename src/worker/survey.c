@@ -21,6 +21,7 @@ static struct
 	PulsarTopicState *state; /* NULL unless one is under way */
 	PulsarLink *link;
 	PulsarLogTopic *topic;
+	PulsarSurvey found; /* so far */
 } survey;
 
 static TimestampTz look_at;
@@ -30,7 +31,7 @@ is_due(const PulsarTopicState *state, TimestampTz now, uint64 revision)
 {
 	bool warned = state->survey.unkept || state->survey.keyed_consumers;
 
-	if (warned && state->surveyed_revision != revision)
+	if ((warned || state->survey.deduplication_off) && state->surveyed_revision != revision)
 		return true;
 	return (warned || state->progress.progress_at > state->surveyed_at) &&
 		   TimestampDifferenceExceeds(state->surveyed_at, now, SURVEY_MS);
@@ -73,17 +74,21 @@ finish(void)
 static void
 poll_survey(void *arg)
 {
-	PulsarSurvey found = {0};
+	PulsarSurvey *found = &survey.found;
 
 	if (survey.link == NULL)
 	{
 		survey.link = pulsar_link_acquire(survey.state->server);
 		survey.topic = pulsar_log_topic(survey.link->log, survey.state->topic, NULL, false);
 	}
-	if (!pulsar_log_survey(survey.topic, &found))
+	if (!pulsar_log_survey(survey.topic, found))
 		return;
 	LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
-	survey.state->survey = found;
+	survey.state->survey = *found;
+
+	/* A broker does not tell an attached producer that deduplication has been switched. */
+	if (found->deduplication_on || found->deduplication_off)
+		survey.state->exactly_once = found->deduplication_on;
 	LWLockRelease(&pulsar_database->lock);
 	finish();
 }
