@@ -127,7 +127,9 @@ def test_subscription_shared_in_turn_with_an_outside_consumer(broker, broker_db,
     finally:
         client.close()
 
-    assert db.column("SELECT n FROM pulsar.consume(NULL::backlog, 9, '30 s')") == [2, 4]
+    # One at a time, since a call that has something does not wait for a stall to clear.
+    take = "SELECT n FROM pulsar.consume(NULL::backlog, 1, '30 s')"
+    assert [db.value(take), db.value(take)] == [2, 4]
 
 
 def test_without_admin_url(broker, db, outside, topic):
