@@ -10,6 +10,7 @@ import pytest
 
 from kit.broker import Broker
 from kit.cluster import Cluster, stage
+from kit.cramped import CrampedCluster, can_mount
 from kit.database import Database
 from kit.host import ROOT, scratch_directory
 from kit.outside import Outside
@@ -52,9 +53,12 @@ def running_cluster(bindir, scratch, results):
     """A context manager, for fixtures of any scope."""
 
     @contextmanager
-    def running(standby_of=None, **settings):
+    def running(standby_of=None, tmpfs=None, **settings):
         name = unique("server")
-        cluster = Cluster(bindir, scratch / name, results / f"{name}.log")
+        places = bindir, scratch / name, results / f"{name}.log"
+        if tmpfs and not can_mount():
+            pytest.skip("this user may not make a mount namespace")
+        cluster = CrampedCluster(*places, tmpfs) if tmpfs else Cluster(*places)
         try:
             if standby_of:
                 cluster.follow(standby_of)
@@ -121,7 +125,7 @@ def cluster(shared_cluster, watched):
 
 @pytest.fixture
 def new_cluster(running_cluster, watched):
-    """Starts a server for this test: new_cluster(standby_of=None, **settings)."""
+    """Starts a server for this test: new_cluster(standby_of=None, tmpfs=None, **settings)."""
     with ExitStack() as stack:
 
         def new(**settings):

@@ -83,6 +83,11 @@ class Database(Session):
         stuck = "SELECT last_error FROM pulsar.status WHERE kind = %s AND state <> 'ok'"
         return " ".join(filter(None, self.column(stuck, kind)))
 
+    def warning(self, kind: str = "subscription") -> str:
+        """Returns the warnings that pulsar.status shows."""
+        shown = "SELECT warning FROM pulsar.status WHERE kind = %s"
+        return " ".join(filter(None, self.column(shown, kind)))
+
     def table_bytes(self) -> int:
         """The size of the extension's own tables, with their indexes."""
         size = self.value(

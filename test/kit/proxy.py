@@ -5,6 +5,7 @@ proxy's URL sends everything through it.
 """
 
 import socket
+import struct
 import threading
 import time
 from contextlib import suppress
@@ -23,10 +24,12 @@ class Proxy:
         self.url = f"pulsar://127.0.0.1:{self.port}"
         self.delay = 0.0  # seconds before each piece is passed on
         self.accepted = 0
-        self._target_port = target_port
+        self.target_port = target_port  # of future connections
+        self._tear_size: int | None = None
         self._listener: socket.socket | None = None
         self._sockets: set[socket.socket] = set()
         self._stranded: set[socket.socket] = set()
+        self._resetting: set[socket.socket] = set()
         self._held: set[Direction] = set()
         self._waiting: list[Direction] = []
         self._changed = threading.Condition()
@@ -51,6 +54,21 @@ class Proxy:
                     each.shutdown(socket.SHUT_RDWR)
             self._sockets.clear()
             self._changed.notify_all()
+
+    def reset(self) -> None:
+        """Like cut(), but each client gets a TCP reset in place of the end of its stream."""
+        with self._changed:
+            for each in self._clients():
+                with suppress(OSError):
+                    each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                    each.shutdown(socket.SHUT_RD)
+                self._resetting.add(each)
+                self._sockets.remove(each)
+            self.cut()
+
+    def tear(self, size: int = 0) -> None:
+        """Passes on half of the next reply of at least this size, and then holds the replies."""
+        self._tear_size = size
 
     def half_close(self) -> None:
         """Each client reads the end of its stream, though it can still write."""
@@ -81,10 +99,22 @@ class Proxy:
         return direction in self._waiting
 
     def _shut_clients(self, how: int) -> None:
-        for each in self._sockets:
+        for each in self._clients():
             with suppress(OSError):
-                if each.getsockname()[1] == self.port:
-                    each.shutdown(how)
+                each.shutdown(how)
+
+    def _clients(self) -> list[socket.socket]:
+        return [each for each in self._sockets if each.getsockname()[1] == self.port]
+
+    def _tear(self, data: bytes, sink: socket.socket) -> bytes:
+        """Returns what is left to pass on."""
+        with self._changed:
+            if self._tear_size is None or len(data) < self._tear_size:
+                return data
+            self._tear_size = None
+            self._held.add("replies")
+        sink.sendall(data[: len(data) // 2])
+        return data[len(data) // 2 :]
 
     def _accept(self, listener: socket.socket) -> None:
         with listener, suppress(OSError):
@@ -93,7 +123,7 @@ class Proxy:
                 threading.Thread(target=self._serve, args=[listener, client], daemon=True).start()
 
     def _serve(self, listener: socket.socket, client: socket.socket) -> None:
-        target = ("127.0.0.1", self._target_port)
+        target = ("127.0.0.1", self.target_port)
         with client, suppress(OSError), socket.create_connection(target) as server:
             with self._changed:
                 if listener is not self._listener:
@@ -114,14 +144,21 @@ class Proxy:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
                 time.sleep(self.delay)
+                if direction == "replies":
+                    data = self._tear(data, sink)
                 with self._changed:
                     self._waiting.append(direction)
                     self._changed.wait_for(
                         lambda: direction not in self._held or sink not in self._sockets
                     )
                     self._waiting.remove(direction)
+                    if sink in self._resetting:
+                        break
                 sink.sendall(data)
         with self._changed:
             self._changed.wait_for(lambda: sink not in self._stranded & self._sockets)
+            if sink in self._resetting:
+                self._resetting.remove(sink)
+                return
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,248 @@
+"""What operators do to a cluster behind the database's back is handled, or reported."""
+
+import itertools
+from contextlib import closing
+
+import pulsar
+import pytest
+
+from kit import numbers
+from kit.broker import rest_name
+from kit.outside import Outside
+from kit.polling import poll
+
+
+@pytest.fixture(scope="module")
+def other_broker(running_broker):
+    """It ignores the acknowledgement of part of a batch, as Pulsar 4.0 does."""
+    with running_broker("--set", "acknowledgmentAtBatchIndexLevelEnabled=false") as broker:
+        yield broker
+
+
+def guarantee(db):
+    return db.value("SELECT guarantee FROM pulsar.status WHERE kind = 'publish'")
+
+
+def consume_two(db, broker, topic, kind="exclusive"):
+    """Returns once the broker has confirmed that they are consumed."""
+    numbers.set_up(db, topic, kind)
+    for n in 1, 2:
+        numbers.publish(db, n, n)
+        assert numbers.take(db) == [n]
+    poll(lambda: broker.backlog(topic) == 0)
+    poll(lambda: db.column("SELECT settled FROM pulsar._cursors") == [True])
+
+
+def take_next(db):
+    """Waits out the reconnection."""
+    return numbers.take(db, wait="30 s")
+
+
+@pytest.mark.parametrize("kind", ["exclusive", "key_shared"])
+def test_skip_while_the_database_is_down(broker, broker_db, outside, topic, kind):
+    db = broker_db
+    consume_two(db, broker, topic, kind)
+    db.cluster.stop()
+    outside.produce(topic, [{"content": b'{"n": 3}'}])
+    broker.rest("POST", f"{rest_name(topic)}/subscription/s/skip_all")
+    db.cluster.start()
+
+    numbers.publish(db, 4, 4)
+    assert take_next(db) == [4]
+    assert "skipped" in db.warning()
+
+    db.sql("SELECT pulsar.seek(%s, 's', '-infinity')", topic)
+    assert take_next(db) == [1, 2, 3, 4]
+    assert not db.warning()
+
+
+@pytest.mark.slow
+def test_outside_consumer_is_not_taken_for_a_skip(broker, broker_db, outside, topic):
+    db = broker_db
+    consume_two(db, broker, topic, "shared")
+    with closing(outside.client()) as client:
+        consumer = client.subscribe(topic, "s", pulsar.ConsumerType.Shared)
+
+        def shared_out():
+            outside.produce(topic, [{"content": b'{"n": 0}'}] * 4)
+            numbers.take(db)
+            while broker.backlog(topic):
+                numbers.take(db)
+                try:
+                    consumer.acknowledge(consumer.receive(200))
+                except pulsar.Timeout:
+                    continue
+
+        db.cluster.stop()
+        outside.produce(topic, [{"content": b'{"n": 3}'}])
+        consumer.acknowledge(consumer.receive(30000))
+        poll(lambda: broker.backlog(topic) == 0)
+        db.cluster.start()
+        assert numbers.take(db) == []
+        assert "another consumer" in db.warning()
+        poll(lambda: shared_out() or not db.warning())
+
+
+@pytest.mark.parametrize("attached", [True, False], ids=["attached", "detached"])
+def test_reset_by_an_operator(broker, broker_db, topic, attached):
+    db = broker_db
+    consume_two(db, broker, topic)
+    if not attached:
+        db.cluster.restart()
+    broker.rest("POST", f"{rest_name(topic)}/subscription/s/resetcursor/1")
+
+    numbers.publish(db, 3, 3)
+    assert take_next(db) == [3]
+    assert "pulsar.seek()" in db.warning()
+    poll(lambda: broker.backlog(topic) == 0)
+
+
+@pytest.mark.slow
+def test_moving_a_topic_is_no_cause_for_a_warning(broker, broker_db, topic):
+    db = broker_db
+    consume_two(db, broker, topic)
+    for n in 3, 4:
+        broker.rest("PUT", f"{rest_name(topic)}/unload")
+        numbers.publish(db, n, n)
+        assert take_next(db) == [n]
+        db.cluster.crash()
+        db.cluster.start()
+    assert numbers.take(db) == []
+    assert not db.warning()
+
+
+def test_topic_deleted_and_made_again(broker, proxy, proxied_db, outside, topic):
+    """Message 3 goes with the topic, and so does the policy that deduplicates."""
+    db = proxied_db
+    consume_two(db, broker, topic)
+    numbers.publish(db, 3, 3)
+    poll(lambda: db.value("SELECT backlog FROM pulsar.status WHERE subscription = 's'") == 1)
+    db.flush()
+    assert guarantee(db) == "exactly once"
+
+    proxy.close()
+    numbers.publish(db, 4, 4)
+    broker.rest("DELETE", f"{rest_name(topic)}?force=true")
+    broker.create_topic(topic)
+    proxy.open()
+
+    db.flush()
+    assert take_next(db) == [4]
+    assert len(outside.read(topic)) == 1
+    assert "deletion of their topic" in db.warning()
+    assert guarantee(db) == "at least once"
+
+
+@pytest.mark.slow
+def test_rebuilt_cluster(broker, other_broker, proxy, db, topic):
+    """The same address leads to a cluster whose ids are lower, and that has no subscription."""
+    other_broker.create_topic(topic, subscription="theirs")
+    for index in range(8):
+        broker.create_topic(f"{topic}-{index}")  # each takes a ledger id
+    db.connect(proxy.url, broker.admin_url)
+    consume_two(db, broker, topic)
+
+    proxy.close()
+    numbers.publish(db, 3, 4)
+    proxy.target_port = other_broker.port
+    proxy.open()
+
+    db.flush()
+    assert take_next(db) == [3, 4]
+    assert "taken for another" in db.warning()
+    poll(lambda: other_broker.backlog(topic) == 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["exclusive", "shared"])
+def test_batch_index_acknowledgement_off(other_broker, db, topic, kind):
+    """The broker delivers the whole batch again to each new worker."""
+    db.connect(other_broker.url, other_broker.admin_url)
+    numbers.set_up(db, topic, kind)
+    numbers.publish(db, 1, 6)
+    assert numbers.take(db, 2) == [1, 2]
+    assert db.column("DELETE FROM backlog WHERE n = 4 RETURNING n") == [4]
+    db.cluster.restart()
+
+    assert other_broker.backlog(topic) == 1
+    assert db.column("TABLE backlog") == [3, 5, 6]
+    assert numbers.take(db) == [3, 5, 6]
+    poll(lambda: other_broker.backlog(topic) == 0)
+    assert len(Outside(other_broker).read(topic)) == 6
+    assert not db.warning()
+
+
+def test_deduplication_off_repeats_but_loses_nothing(broker, proxy, proxied_db, topic):
+    db = proxied_db
+    numbers.set_up(db, topic)
+    db.set_policies(topic, deduplication=False)
+    poll(lambda: broker.stats(topic)[0]["deduplicationStatus"] == "Disabled")
+    numbers.publish(db, 1, 1)
+    db.flush()
+    assert guarantee(db) == "at least once"
+
+    proxy.hold("replies")
+    numbers.publish(db, 2, 3)
+    poll(lambda: broker.received(topic) == 3)
+    proxy.cut()
+    proxy.release()
+    numbers.publish(db, 4, 4)
+    assert take_next(db) == [1, 2, 3, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_status_follows_a_switch_of_deduplication(broker, broker_db, topic):
+    """The broker does not tell the producer, which the traffic keeps attached."""
+    db, numbering = broker_db, itertools.count()
+    numbers.set_up(db, topic)
+
+    def shown():
+        db.sql("INSERT INTO log VALUES (%s)", next(numbering))
+        return guarantee(db)
+
+    poll(lambda: shown() == "exactly once")
+    broker.rest("POST", f"{rest_name(topic)}/deduplicationEnabled", False)
+    poll(lambda: shown() == "at least once")
+    db.set_policies(topic, deduplication=True)
+    poll(lambda: shown() == "exactly once")
+
+
+def test_trimming_in_mid_scan(request, engine, engine_db, topic):
+    """The scan gives all that is still retained, in order, and nothing twice."""
+    db, third = engine_db, 3000
+    numbers.set_up(db, topic)
+    db.set_policies(topic, retention_time=0, retention_size=0)
+    if engine == "broker":
+        db.set_policies(topic, deduplication=False)  # whose cursor would hold the ledgers
+    for part in range(3):
+        numbers.publish(db, part * third + 1, (part + 1) * third, noise=1000)
+        db.flush()
+        if engine == "broker":
+            request.getfixturevalue("broker").rest("PUT", f"{rest_name(topic)}/unload")
+
+    scan = db.session()
+    assert scan.value("BEGIN; DECLARE scan CURSOR FOR SELECT n FROM log; FETCH scan") == 1
+    assert len(numbers.take(db, 2 * third)) == 2 * third
+
+    def trimmed():
+        if engine == "broker":
+            request.getfixturevalue("broker").rest("POST", f"{rest_name(topic)}/trim")
+        return db.value("SELECT n FROM log LIMIT 1") > third
+
+    poll(trimmed)
+    rest = scan.column("FETCH ALL scan")
+    assert rest == sorted(set(rest))
+    assert rest[-third:] == list(range(2 * third + 1, 3 * third + 1))
+
+
+def test_expiry_in_mid_scan(broker, broker_db, topic):
+    """A broker's check for expired messages moves readers too, though it retains the messages."""
+    db, count = broker_db, 6000
+    numbers.set_up(db, topic)
+    db.set_policies(topic, retention_time=-1, retention_size=-1)
+    numbers.publish(db, 1, count, noise=1000)
+
+    assert db.value("BEGIN; DECLARE scan CURSOR FOR SELECT n FROM log; FETCH scan") == 1
+    [reader] = set(broker.stats(topic)[0]["subscriptions"]) - {"s"}
+    broker.rest("POST", f"{rest_name(topic)}/subscription/{reader}/skip/20")
+    assert db.column("FETCH ALL scan") == list(range(2, count + 1))
