@@ -420,14 +420,6 @@ visit_transactions(PulsarScan *scan, FullTransactionId first, FullTransactionId 
 	}
 }
 
-/* "xid" is in a snapshot, so it is not later than "next" nor more than an epoch before. */
-static FullTransactionId
-widen(TransactionId xid, FullTransactionId next)
-{
-	return FullTransactionIdFromU64(U64FromFullTransactionId(next) -
-									(uint32) (XidFromFullTransactionId(next) - xid));
-}
-
 /*
  * Rows commit out of order, so looking above the last one seen would lose some; and looking for
  * the lowest left would reread every dead row while an old snapshot is held.  So we look up the
@@ -458,17 +450,19 @@ pulsar_outbox_discover(PulsarOutboxTail *tail, PulsarOutboxVisitor visit, void *
 			if (!XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot))
 				visit_transactions(&scan, xid, FullTransactionIdFromU64(xid.value + 1), visit, arg);
 		}
-		if (FullTransactionIdPrecedes(tail->future, widen(snapshot->xmax, next)))
-			visit_transactions(&scan, tail->future, widen(snapshot->xmax, next), visit, arg);
+		if (FullTransactionIdPrecedes(tail->future, pulsar_full_xid(snapshot->xmax, next)))
+			visit_transactions(&scan, tail->future, pulsar_full_xid(snapshot->xmax, next), visit,
+							   arg);
 		pulsar_scan_close(&scan);
 	}
 
 	running = MemoryContextAlloc(TopMemoryContext, snapshot->xcnt * sizeof(FullTransactionId));
 	for (uint32 i = 0; i < snapshot->xcnt; i++)
-		running[i] = widen(snapshot->xip[i], next);
+		running[i] = pulsar_full_xid(snapshot->xip[i], next);
 	if (tail->running)
 		pfree(tail->running);
-	*tail = (PulsarOutboxTail){widen(snapshot->xmax, next), running, (int) snapshot->xcnt, horizon};
+	*tail = (PulsarOutboxTail){pulsar_full_xid(snapshot->xmax, next), running, (int) snapshot->xcnt,
+							   horizon};
 }
 
 /* A position in the future is that of a row restored with triggers disabled. */

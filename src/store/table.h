@@ -69,4 +69,12 @@ extern PulsarBytes pulsar_scan_bytes(PulsarScan *scan, int column);
 extern void pulsar_bytea_begin(StringInfo buffer);
 extern Datum pulsar_bytea_finish(StringInfo buffer);
 
+/* "xid" must be not later than "next", nor more than an epoch before. */
+static inline FullTransactionId
+pulsar_full_xid(TransactionId xid, FullTransactionId next)
+{
+	return FullTransactionIdFromU64(U64FromFullTransactionId(next) -
+									(uint32) (XidFromFullTransactionId(next) - xid));
+}
+
 #endif

@@ -83,30 +83,24 @@ start(bool shrink)
 	MemoryContextSwitchTo(caller);
 }
 
-static FullTransactionId
-widen(TransactionId xid)
-{
-	FullTransactionId next = ReadNextFullTransactionId();
-
-	return FullTransactionIdFromU64(U64FromFullTransactionId(next) -
-									(uint32) (XidFromFullTransactionId(next) - xid));
-}
-
 static void
 look(void *arg)
 {
 	Relation table = pulsar_table_open(PULSAR_INSTALLATION_TABLE, AccessShareLock);
+	TransactionId oldest;
 
 	if (pulsar_garbage != seen.garbage)
 	{
-		seen = (Litter){pulsar_garbage, widen(GetActiveSnapshot()->xmax)};
+		seen = (Litter){pulsar_garbage,
+						pulsar_full_xid(GetActiveSnapshot()->xmax, ReadNextFullTransactionId())};
 		littered_at = ((PulsarPass *) arg)->now;
 	}
 
 	/* Our own snapshots would count the transactions of other databases. */
 	PopActiveSnapshot();
 	InvalidateCatalogSnapshot();
-	horizon = widen(GetOldestNonRemovableTransactionId(table));
+	oldest = GetOldestNonRemovableTransactionId(table);
+	horizon = pulsar_full_xid(oldest, ReadNextFullTransactionId());
 	PushActiveSnapshot(GetTransactionSnapshot());
 	table_close(table, NoLock);
 }
