@@ -1,5 +1,5 @@
 EXTENSION = pulsar
-DATA = pulsar--1.0.sql
+DATA = $(wildcard pulsar--*.sql)
 MODULE_big = pulsar
 
 PROTO = src/wire/pulsar.pb-c
@@ -29,17 +29,19 @@ PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
 
 ifeq ($(PGXS),)
 all install uninstall installcheck clean:
-	$(error "$(PG_CONFIG)" leads to no PGXS: set PG_CONFIG, or run "scripts/install-packages build")
+	@scripts/install-packages --check build
+	@echo '"$(PG_CONFIG)" leads to no PGXS: set PG_CONFIG' >&2; exit 1
 else
 include $(PGXS)
-
-$(PROTO).c $(PROTO).h &: src/wire/pulsar.proto
-	protoc-c --proto_path=src --c_out=src $<
 
 # Renewed when PG_CONFIG names another installation, so that everything is compiled again.
 SERVER_STAMP = build/server$(subst /,-,$(includedir_server)).stamp
 $(SERVER_STAMP):
+	@CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' scripts/install-packages --check build
 	@$(MKDIR_P) build && rm -f build/server*.stamp && touch $@
+
+$(PROTO).c $(PROTO).h &: src/wire/pulsar.proto | $(SERVER_STAMP)
+	protoc-c --proto_path=src --c_out=src $<
 
 include test/unit/unit.mk test/formats/probe.mk test/fuzz/fuzz.mk test/torture/hazard.mk
 TEST_OBJS = $(UNIT_OBJS) $(PROBE_OBJS) $(FUZZ_OBJS) $(HAZARD_OBJS)
@@ -54,8 +56,11 @@ print-%:
 endif
 
 # These install the packages that they need, and use a private server.  See docs/testing.md.
-.PHONY: demo demo-broker test lint bench fuzz dist torture
-demo test lint bench fuzz dist torture:
+SCRIPTED = demo test test-all lint bench fuzz torture dist deb
+.PHONY: $(SCRIPTED) demo-broker test-packages test-upgrade
+$(SCRIPTED):
 	@scripts/$@ $(ARGS)
 demo-broker:
 	@scripts/demo --broker
+test-packages test-upgrade: test-%:
+	@scripts/test test/release/test_$*.py $(ARGS)

@@ -18,9 +18,17 @@ S = TypeVar("S", bound=Session)
 STAND_IN = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
-def stage(directory: Path) -> Path:
+def stage(directory: Path, major: int | None = None) -> Path:
     """Builds the extension into a private copy of PostgreSQL, and returns the copy's bindir."""
-    return Path(run(ROOT / "scripts/stage", directory))
+    command = (
+        [ROOT / "scripts/major", major, "scripts/stage"] if major else [ROOT / "scripts/stage"]
+    )
+    return Path(run(*command, directory))
+
+
+def stage_bare(directory: Path) -> Path:
+    """Makes a private copy of PostgreSQL that lacks the extension, and returns its bindir."""
+    return Path(run(ROOT / "scripts/stage", directory, "--bare"))
 
 
 def forget_other_servers() -> None:
@@ -52,8 +60,8 @@ class Cluster:
         self._sessions.append(session)
         return session
 
-    def initialize(self) -> None:
-        self._fill("initdb", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale")
+    def initialize(self, *options: str) -> None:
+        self._fill("initdb", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale", *options)
         self.configure(listen_addresses=self._address, log_line_prefix=server_log.PREFIX)
 
     def follow(self, primary: "Cluster") -> None:

@@ -12,13 +12,17 @@ from kit.broker import Broker
 from kit.host import ROOT
 
 
-def command(broker: Broker, program: str, *arguments: object) -> list[str]:
-    """Runs a program of test/system from its source. Its first argument is the broker's URL."""
+def launch(source: Path, classpath: str, *arguments: object) -> list[str]:
+    """The command that runs a program from its source."""
     home = os.environ.get("JAVA_HOME")
     java = Path(home, "bin/java") if home else "java"
-    options = ["-XX:TieredStopAtLevel=1", "-cp", broker.classpath()]
-    source = ROOT / f"test/system/{program}.java"
-    return [str(each) for each in (java, *options, source, broker.url, *arguments)]
+    options = ["-XX:TieredStopAtLevel=1", "-cp", classpath]
+    return [str(each) for each in (java, *options, source, *arguments)]
+
+
+def command(broker: Broker, program: str, *arguments: object) -> list[str]:
+    """Runs a program of test/system. Its first argument is the broker's URL."""
+    return launch(ROOT / f"test/system/{program}.java", broker.classpath(), broker.url, *arguments)
 
 
 @contextmanager

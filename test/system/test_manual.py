@@ -1,35 +1,27 @@
 """The manual agrees with the product."""
 
 import re
-from decimal import Decimal
+from pathlib import Path
+
+import psycopg
+import pytest
 
 from kit.database import Database
-from kit.host import ROOT
+from kit.host import ROOT, run
+from kit.manual import check_quick_start, run_page
 from kit.polling import poll
 
-
-def run_page(db, page, directory):
-    """Runs the page's SQL blocks in psql, and returns what they print."""
-    script = directory / "page.sql"
-    script.write_text("".join(re.findall(r"```sql\n(.*?)```", (ROOT / page).read_text(), re.S)))
-    return db.cluster.client("psql", "-Xv", "ON_ERROR_STOP=1", "-f", script, db.dsn)
+REFERENCE = (ROOT / "docs/reference.md").read_text()
 
 
-def test_quick_start(cluster, tmp_path):
+def test_quick_start(cluster):
+    check_quick_start(cluster, ROOT)
+
+
+def test_guide(cluster):
     db = Database.create(cluster, extension=False)
 
-    output = run_page(db, "README.md", tmp_path)
-
-    assert "29.50" in output
-    assert db.sql("TABLE invoices ORDER BY 1") == [(1, Decimal("9.5")), (2, 20)]
-    assert db.sql("TABLE billing") == []
-    db.drop()
-
-
-def test_guide(cluster, tmp_path):
-    db = Database.create(cluster, extension=False)
-
-    run_page(db, "docs/guide.md", tmp_path)
+    run_page(db, ROOT / "docs/guide.md")
 
     streamed = (
         "SELECT DISTINCT (value #>> '{after,id}')::int FROM pulsar.read('invoices') ORDER BY 1"
@@ -40,7 +32,7 @@ def test_guide(cluster, tmp_path):
 
 
 def test_guide_moves_to_a_cluster(broker, db, topic):
-    """Its last section, which the page cannot run without a broker's address."""
+    """The section that the page cannot run without a broker's address."""
     db.create_topic(topic)
     db.foreign_table("billing", "id int", topic=topic, subscription="s")
     db.sql(f"""CREATE TABLE orders (id int); CREATE TABLE invoices (id int);
@@ -74,21 +66,71 @@ def test_every_public_object_has_a_comment(db):
     assert [name for name, comment in objects if not comment] == []
 
 
-def test_every_public_object_and_setting_is_in_the_manual(db):
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+def options(db):
+    """Every name that the wrapper and the trigger accept, as their errors list them."""
+    wrong = "x" * 40
+    db.sql("CREATE SERVER s FOREIGN DATA WRAPPER pulsar; CREATE TABLE t ()")
+    for statement in (
+        f"ALTER SERVER s OPTIONS ({wrong} '')",
+        f"CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS ({wrong} '')",
+        f"CREATE FOREIGN TABLE f () SERVER s OPTIONS ({wrong} '')",
+        f"CREATE FOREIGN TABLE f (c int OPTIONS ({wrong} '')) SERVER s OPTIONS (topic 't')",
+        f"CREATE FOREIGN TABLE f (_{wrong} int) SERVER s OPTIONS (topic 't')",
+        f'IMPORT FOREIGN SCHEMA "public/default" FROM SERVER s INTO public OPTIONS ({wrong} \'\')',
+        "CREATE TRIGGER t AFTER INSERT ON t FOR EACH ROW"
+        f" EXECUTE FUNCTION pulsar.publish_row('t', '{wrong}=')",
+    ):
+        with pytest.raises(psycopg.Error) as raised:
+            db.sql(statement)
+        hint = raised.value.diag.message_hint
+        assert hint.startswith("The choices are: ")
+        yield from re.findall(r"(\w+)[,.]", hint)
+
+
+def test_every_name_is_in_the_reference(db):
     db.sql("LOAD 'pulsar'")
-    settings = db.column("SELECT name FROM pg_settings WHERE starts_with(name, 'pulsar.')")
-    assert settings
-    names = [name for name, _ in db.sql(PUBLIC_OBJECTS)] + settings
-    assert [name for name in names if not re.search(rf"\b{name}[(`]", manual)] == []
+    kinds = [
+        [name for name, _ in db.sql(PUBLIC_OBJECTS)],
+        db.column("SELECT name FROM pg_settings WHERE starts_with(name, 'pulsar.')"),
+        db.column("SELECT policy FROM pulsar._policy_kinds"),
+        list(options(db)),
+    ]
+    assert all(kinds)
+    assert [name for names in kinds for name in names if f"`{name}`" not in REFERENCE] == []
 
 
-def test_links_lead_to_files():
+def test_every_sqlstate_is_in_the_reference(bindir):
+    table = Path(run(bindir / "pg_config", "--sharedir"), "errcodes.txt").read_text()
+    sources = "".join(path.read_text() for path in ROOT.glob("src/*/*.c"))
+    # One that is compared with is the server's, not ours.
+    raised = set(re.findall(r"(?<![=!]= )(?<!case )\bERRCODE_\w+", sources))
+    raised |= set(re.findall(r"RAISE (\w+) USING", (ROOT / "pulsar--1.0.sql").read_text()))
+    codes = {
+        code
+        for code, macro, condition in re.findall(r"^(\w{5}) +E +(\w+) +(\w+)", table, re.M)
+        if {macro, condition} & raised
+    }
+    assert {"08006", "2BP01"} <= codes
+    assert {c for c in codes if c not in REFERENCE and f"class {c[:2]}" not in REFERENCE} == set()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
     pages = [ROOT / "README.md", ROOT / "bench/README.md", *(ROOT / "docs").glob("*.md")]
     links = [
-        page.parent / target
+        (page.parent / file if file else page, anchor)
         for page in pages
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    assert [file for file, _ in links if not file.exists()] == []
+    assert [(file, anchor) for file, anchor in links if anchor and anchor not in anchors(file)] == []
+
+
+def test_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []

@@ -1,0 +1,72 @@
+"""What only the later majors of PostgreSQL have."""
+
+import pytest
+from psycopg import errors
+
+from kit.polling import poll
+
+
+def need(db, major):
+    if db.connection.info.server_version < major * 10000:
+        pytest.skip(f"needs PostgreSQL {major}")
+
+
+def test_infinite_intervals(db, topic):
+    need(db, 17)
+    for format in "json", "avro":
+        db.foreign_table(format, "span interval", topic=topic + format, format=format)
+        db.sql(f"INSERT INTO {format} VALUES ('infinity'), ('-infinity')")
+        assert db.column(f"SELECT span::text FROM {format}") == ["infinity", "-infinity"]
+    db.foreign_table("counted", "span interval OPTIONS (unit 'ms')", topic=topic)
+    with pytest.raises(errors.DataError):
+        db.sql("INSERT INTO counted VALUES ('infinity')")
+
+    db.create_topic(topic)
+    db.sql("SELECT pulsar.publish(%s, 'x')", topic)
+    receive = "SELECT payload FROM pulsar.receive(%s, 's', wait => %s, lease => 'infinity')"
+    with pytest.raises(errors.InvalidParameterValue):
+        db.sql(receive, topic, "-infinity")
+    assert db.column(receive, topic, "infinity") == [b"x"]
+    assert db.column(receive, topic, "0") == []
+
+
+def test_returning_old(db, topic):
+    need(db, 18)
+    db.create_topic(topic)
+    db.foreign_table("t", "n int, note text", topic=topic, subscription="s")
+    db.sql("""SELECT pulsar.publish(%s, '{"n": 1, "note": "a"}')""", topic)
+    assert db.sql("DELETE FROM t RETURNING old.n, new.n, old::text") == [(1, None, "(1,a)")]
+
+
+VIRTUAL = "n int, twice int GENERATED ALWAYS AS (n * 2) VIRTUAL"
+
+
+def test_a_virtual_column_is_not_published_as_null(db, topic):
+    need(db, 18)
+    db.sql(f"CREATE TABLE t ({VIRTUAL})")
+    trigger = (
+        "CREATE TRIGGER t AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row(%s, %s)"
+    )
+    for name, argument in (topic, "columns=n,twice"), (topic, "key=twice"), ("t-{twice}", "key="):
+        with pytest.raises(errors.FeatureNotSupported, match='virtual column "twice"'):
+            db.sql(trigger, name, argument)
+
+    db.sql(trigger, topic, "key=n")
+    db.sql("INSERT INTO t VALUES (1)")
+    assert db.column("SELECT value FROM pulsar.read(%s)", topic) == [{"n": 1}]
+
+
+def test_a_foreign_table_has_no_virtual_column(db, topic):
+    need(db, 18)
+    with pytest.raises(errors.FeatureNotSupported, match='virtual column "twice"'):
+        db.foreign_table("t", VIRTUAL, topic=topic)
+
+
+def test_a_pipe_into_a_table_with_a_virtual_column(db, topic):
+    need(db, 18)
+    db.create_topic(topic)
+    db.foreign_table("source", "n int", topic=topic, subscription="s")
+    db.sql(f"CREATE TABLE target ({VIRTUAL})")
+    db.sql("SELECT pulsar.create_pipe('p', 'source', target => 'target')")
+    db.sql("""SELECT pulsar.publish(%s, '{"n": 4}')""", topic)
+    assert poll(lambda: db.sql("TABLE target")) == [(4, 8)]
