@@ -1101,11 +1101,12 @@ END $$;
 -- The reverse, in the largest unit that is exact.
 CREATE FUNCTION pulsar._show_policy(type text, value jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
 RETURN coalesce(
-    (SELECT pg_catalog.to_jsonb(value::bigint / factor || ' ' || unit)
-     FROM (VALUES ('duration', 'ms', 1), ('duration', 's', 1000), ('duration', 'min', 60000), ('duration', 'h', 3600000),
+    (SELECT pg_catalog.to_jsonb(amount / factor || ' ' || unit)
+     FROM (SELECT CASE pg_catalog.jsonb_typeof(value) WHEN 'number' THEN value::bigint END) given (amount),
+          (VALUES ('duration', 'ms', 1), ('duration', 's', 1000), ('duration', 'min', 60000), ('duration', 'h', 3600000),
                   ('duration', 'd', 86400000), ('size', 'B', 1), ('size', 'kB', 1 << 10), ('size', 'MB', 1 << 20),
                   ('size', 'GB', 1 << 30), ('size', 'TB', 1::bigint << 40)) units (measure, unit, factor)
-     WHERE CASE WHEN measure = type AND value > '0' THEN value::bigint % factor = 0 END
+     WHERE measure = type AND amount > 0 AND amount % factor = 0
      ORDER BY factor DESC LIMIT 1), value);
 
 -- Checks the policies of a subscription, or else of a topic or namespace.
@@ -2500,7 +2501,7 @@ BEGIN
 
     columns := coalesce(columns, ARRAY(
         SELECT attname::text COLLATE "default" FROM pg_attribute
-        WHERE attrelid = source AND attnum > 0 AND NOT attisdropped ORDER BY attnum));
+        WHERE attrelid = source AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v' ORDER BY attnum));
     key := coalesce(key, ARRAY(
         SELECT attname::text COLLATE "default"
         FROM pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (attnum, place), pg_attribute a

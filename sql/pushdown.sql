@@ -95,7 +95,8 @@ SELECT count(pulsar.publish('pushdown', jsonb_build_object('n', n % 2), key => n
 ANALYZE pushdown;
 SELECT pg_temp.scan('TABLE pushdown')->'Plan Rows', pg_temp.scan('SELECT FROM pushdown WHERE n = 0')->'Plan Rows';
 SET default_statistics_target = 1;
-ANALYZE VERBOSE pushdown;
+ANALYZE pushdown;  -- of a sample
+SELECT reltuples FROM pg_class WHERE oid = 'pushdown'::regclass;
 
 -- A parallel scan reads each partition once, and leaves out what its own transaction has consumed.
 ANALYZE pushdown_backlog;

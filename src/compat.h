@@ -41,6 +41,17 @@
 #define MyProcNumber (MyProc->pgprocno)
 #endif
 
+/* 17 replaced the variable IsBackgroundWorker. */
+#if PG_VERSION_NUM < 170000
+#define AmBackgroundWorkerProcess() IsBackgroundWorker
+#endif
+
+/* 17 added infinite intervals. */
+#if PG_VERSION_NUM < 170000
+#define INTERVAL_IS_NOBEGIN(interval) false
+#define INTERVAL_NOT_FINITE(interval) false
+#endif
+
 /* 17 let an extension name its waits. */
 #if PG_VERSION_NUM < 170000
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
@@ -68,6 +79,11 @@
 						transforms, ...)                                                           \
 	ProcedureCreate(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, types,       \
 					__VA_ARGS__)
+#endif
+
+/* 18 added generated columns that are not stored.  They are null in a row's slot. */
+#if PG_VERSION_NUM < 180000
+#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #endif
 
 /* 18 split the header of EXPLAIN. */

@@ -182,7 +182,7 @@ pulsar_sql_backfill_chunk(PG_FUNCTION_ARGS)
 	const PulsarPublication *publication = NULL;
 	bool nulls[2] = {true, false};
 
-	if (!IsBackgroundWorker)
+	if (!AmBackgroundWorkerProcess())
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("a backfill can run only in its own process"));
 

@@ -231,8 +231,12 @@ column_named(TupleDesc desc, const char *name, const char *option)
 	{
 		Form_pg_attribute column = TupleDescAttr(desc, i);
 
-		if (!column->attisdropped && strcmp(NameStr(column->attname), name) == 0)
-			return i + 1;
+		if (column->attisdropped || strcmp(NameStr(column->attname), name) != 0)
+			continue;
+		if (column->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("virtual column \"%s\" cannot be named in \"%s\"", name, option));
+		return i + 1;
 	}
 	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 			errmsg("column \"%s\" named in \"%s\" does not exist", name, option));

@@ -14,6 +14,7 @@
 #include "api/body_writer.h"
 #include "api/compose.h"
 #include "api/definition.h"
+#include "compat.h"
 #include "store/server.h"
 #include "store/units.h"
 
@@ -189,6 +190,10 @@ define_column(Relation table, Form_pg_attribute attribute, PulsarFormat format)
 {
 	PulsarColumn *column = palloc0(sizeof(PulsarColumn));
 
+	if (attribute->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a foreign table of pulsar cannot have virtual column \"%s\"",
+					   NameStr(attribute->attname)));
 	column->attnum = attribute->attnum;
 	column->name = pstrdup(NameStr(attribute->attname));
 	column->binary = attribute->atttypid == BYTEAOID;

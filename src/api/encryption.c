@@ -14,9 +14,11 @@ static char *
 base64(PulsarBytes bytes)
 {
 	int size = pg_b64_enc_len(bytes.size);
-	char *text = palloc0(size + 1);
+	char *text = palloc(size + 1);
 
-	(void) pg_b64_encode((const void *) bytes.data, bytes.size, text, size);
+	size = pg_b64_encode((const void *) bytes.data, bytes.size, text, size);
+	Assert(size >= 0);
+	text[size] = '\0';
 	return text;
 }
 

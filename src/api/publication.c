@@ -16,6 +16,7 @@
 #include "api/compose.h"
 #include "api/publication.h"
 #include "api/target.h"
+#include "compat.h"
 
 static const char *const argument_names[] = {
 	"server", "key", "columns", "payload", "properties", "event_time", "format", "envelope", NULL};
@@ -120,7 +121,9 @@ all_columns(TupleDesc desc)
 
 	for (int i = 0; i < desc->natts; i++)
 	{
-		if (!TupleDescAttr(desc, i)->attisdropped)
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (!column->attisdropped && column->attgenerated != ATTRIBUTE_GENERATED_VIRTUAL)
 			attnums = lappend_int(attnums, i + 1);
 	}
 	return attnums;

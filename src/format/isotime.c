@@ -16,6 +16,7 @@
 #include "utils/date.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "format/isotime.h"
 
 typedef struct Reader
@@ -155,10 +156,8 @@ write_interval(char *p, const Interval *interval)
 {
 	struct pg_itm itm;
 
-#ifdef INTERVAL_NOT_FINITE /* from PostgreSQL 17 */
 	if (INTERVAL_NOT_FINITE(interval))
 		return write_date(p, INTERVAL_IS_NOBEGIN(interval) ? DATEVAL_NOBEGIN : DATEVAL_NOEND);
-#endif
 	interval2itm(*interval, &itm);
 	EncodeInterval(&itm, INTSTYLE_ISO_8601, p);
 	return p + strlen(p);

@@ -37,17 +37,15 @@ struct PulsarBulk
 static bool
 is_plain(Relation table)
 {
-	const TupleConstr *constraints = RelationGetDescr(table)->constr;
 	Oid id = RelationGetRelid(table);
 
 	return table->rd_rel->relkind == RELKIND_RELATION && !table->rd_rel->relispartition &&
 		   !IsSystemRelation(table) && table->trigdesc == NULL && table->rd_rules == NULL &&
-		   !(constraints && constraints->has_generated_stored) &&
 		   check_enable_rls(id, InvalidOid, true) != RLS_ENABLED &&
 		   pg_class_aclcheck(id, GetUserId(), ACL_INSERT) == ACLCHECK_OK;
 }
 
-/* NULL if a default could look at the rows before it, or a domain may refuse a null. */
+/* NULL if a column is generated, a default could look at earlier rows, or a domain refuse null. */
 static ExprState **
 compile_defaults(const PulsarMapping *mapping)
 {
@@ -64,6 +62,8 @@ compile_defaults(const PulsarMapping *mapping)
 
 		if (attribute->attisdropped || bms_is_member(i + 1, matched))
 			continue;
+		if (attribute->attgenerated)
+			return NULL;
 		value = (Expr *) build_column_default(mapping->target, i + 1);
 		if (value == NULL && get_typtype(attribute->atttypid) == TYPTYPE_DOMAIN)
 			return NULL;

@@ -27,7 +27,7 @@ def test_infinite_intervals(db, topic):
     with pytest.raises(errors.InvalidParameterValue):
         db.sql(receive, topic, "-infinity")
     assert db.column(receive, topic, "infinity") == [b"x"]
-    assert db.column(receive, topic, "0") == []
+    assert db.value("SELECT expires_at > now() + '1 day' FROM pulsar.leases")
 
 
 def test_returning_old(db, topic):
@@ -52,8 +52,9 @@ def test_a_virtual_column_is_not_published_as_null(db, topic):
             db.sql(trigger, name, argument)
 
     db.sql(trigger, topic, "key=n")
+    db.sql("SELECT pulsar.publish_table('t', %s)", topic)
     db.sql("INSERT INTO t VALUES (1)")
-    assert db.column("SELECT value FROM pulsar.read(%s)", topic) == [{"n": 1}]
+    assert db.column("SELECT value FROM pulsar.read(%s)", topic) == [{"n": 1}] * 2
 
 
 def test_a_foreign_table_has_no_virtual_column(db, topic):
