@@ -8,6 +8,7 @@
 #include "commands/explain.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/ruleutils.h"
 
 #include "api/fdw.h"
@@ -208,13 +209,24 @@ leave_shared(ForeignScanState *node)
 	scan->options.route = NULL;
 }
 
+/* An FDW is not told the plans above it, where a parameter's source is, so it shows a number. */
+static Node *
+number_parameters(Node *node, void *context)
+{
+	Node *copy = expression_tree_mutator(node, number_parameters, context);
+
+	if (copy && IsA(copy, Param))
+		((Param *) copy)->paramkind = PARAM_EXTERN;
+	return copy;
+}
+
 static char *
 describe_bounds(ForeignScan *plan, ExplainState *explain)
 {
 	List *context = set_deparse_context_plan(explain->deparse_cxt, &plan->scan.plan, NIL);
+	Node *bounds = number_parameters((Node *) make_ands_explicit(plan->fdw_exprs), NULL);
 
-	return deparse_expression((Node *) make_ands_explicit(plan->fdw_exprs), context,
-							  explain->verbose, false);
+	return deparse_expression(bounds, context, explain->verbose, false);
 }
 
 static void

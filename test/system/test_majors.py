@@ -1,4 +1,4 @@
-"""What only the later majors of PostgreSQL have."""
+"""What differs between the majors of PostgreSQL."""
 
 import pytest
 from psycopg import errors
@@ -28,6 +28,13 @@ def test_infinite_intervals(db, topic):
         db.sql(receive, topic, "-infinity")
     assert db.column(receive, topic, "infinity") == [b"x"]
     assert db.value("SELECT expires_at > now() + '1 day' FROM pulsar.leases")
+
+
+def test_explain_numbers_the_result_of_a_subquery(db, topic):
+    db.create_topic(topic)
+    db.foreign_table("t", "_partition int", topic=topic)
+    plan = db.value("EXPLAIN (FORMAT JSON) SELECT FROM t WHERE _partition = (SELECT 1)")
+    assert plan[0]["Plan"]["Bounds"] == "(_partition = $0)"
 
 
 def test_returning_old(db, topic):

@@ -105,11 +105,10 @@ def test_every_sqlstate_is_in_the_reference(bindir):
     # One that is compared with is the server's, not ours.
     raised = set(re.findall(r"(?<![=!]= )(?<!case )\bERRCODE_\w+", sources))
     raised |= set(re.findall(r"RAISE (\w+) USING", (ROOT / "pulsar--1.0.sql").read_text()))
-    codes = {
-        code
-        for code, macro, condition in re.findall(r"^(\w{5}) +E +(\w+) +(\w+)", table, re.M)
-        if {macro, condition} & raised
-    }
+    rows = re.findall(r"^(\w{5}) +E +(\w+) +(\w+)", table, re.M)
+    # Of two conditions with one name, RAISE takes the first.
+    code_of = {name: code for code, *names in reversed(rows) for name in names}
+    codes = {code_of[name] for name in raised & code_of.keys()}
     assert {"08006", "2BP01"} <= codes
     assert {c for c in codes if c not in REFERENCE and f"class {c[:2]}" not in REFERENCE} == set()
 
