@@ -557,6 +557,7 @@ CREATE EVENT TRIGGER pulsar_check_ddl ON ddl_command_end
     WHEN TAG IN ('CREATE SERVER', 'ALTER SERVER', 'DROP SERVER', 'CREATE USER MAPPING', 'CREATE FOREIGN TABLE',
                  'ALTER FOREIGN TABLE', 'CREATE TRIGGER', 'DROP OWNED')
     EXECUTE FUNCTION pulsar._check_ddl();
+COMMENT ON EVENT TRIGGER pulsar_check_ddl IS 'Checks the servers, foreign tables and triggers of pulsar';
 
 --------------------------------------------------------------------------------------------------
 -- Helpers of the admin functions; see src/api/admin.c
@@ -2627,6 +2628,8 @@ CREATE EVENT TRIGGER pulsar_follow_tables ON ddl_command_end
 CREATE EVENT TRIGGER pulsar_follow_drops ON sql_drop EXECUTE FUNCTION pulsar._follow_tables();
 ALTER EVENT TRIGGER pulsar_follow_tables ENABLE ALWAYS;
 ALTER EVENT TRIGGER pulsar_follow_drops ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER pulsar_follow_tables IS 'Guards the columns and partitions of published tables';
+COMMENT ON EVENT TRIGGER pulsar_follow_drops IS 'Guards published columns, and ends the backfill of a dropped trigger';
 
 --------------------------------------------------------------------------------------------------
 -- Status

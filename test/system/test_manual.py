@@ -55,14 +55,17 @@ def test_guide_moves_to_a_cluster(broker, db, topic):
 PUBLIC_OBJECTS = """
     SELECT o.name, obj_description(d.objid, d.classid::regclass::name)
     FROM pg_depend d, pg_identify_object_as_address(d.classid, d.objid, 0) a,
-         LATERAL (SELECT a.object_names[cardinality(a.object_names)]) o (name)
+         split_part(a.object_names[cardinality(a.object_names)], '.', -1) o (name)
     WHERE d.refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pulsar') AND d.deptype = 'e'
-      AND a.type IN ('function', 'procedure', 'view', 'table') AND NOT starts_with(o.name, '_')"""
+      AND NOT starts_with(o.name, '_')
+      -- Later majors list the types that come with each relation and type.
+      AND NOT EXISTS (SELECT FROM pg_depend implied
+                      WHERE (implied.classid, implied.objid, implied.deptype) = (d.classid, d.objid, 'i'))"""
 
 
 def test_every_public_object_has_a_comment(db):
     objects = db.sql(PUBLIC_OBJECTS)
-    assert {"publish", "send", "status"} <= {name for name, _ in objects}
+    assert {"publish", "send", "status", "message"} <= {name for name, _ in objects}
     assert [name for name, comment in objects if not comment] == []
 
 
@@ -97,6 +100,19 @@ def test_every_name_is_in_the_reference(db):
     ]
     assert all(kinds)
     assert [name for names in kinds for name in names if f"`{name}`" not in REFERENCE] == []
+
+
+def test_every_argument_and_column_is_in_the_manual(db):
+    """Each is on a page that names its function or view."""
+    pages = [set(re.findall(r"\w+", page.read_text())) for page in ROOT.glob("docs/*.md")]
+    objects = db.sql("""
+        SELECT proname, proargnames FROM pg_proc
+        WHERE pronamespace = 'pulsar'::regnamespace AND proname !~ '^_' AND proargnames IS NOT NULL
+        UNION ALL
+        SELECT table_name, array_agg(column_name::text) FROM information_schema.columns
+        WHERE table_schema = 'pulsar' AND table_name !~ '^_' GROUP BY 1""")
+    assert objects
+    assert [name for name, parts in objects if not any({name, *parts} <= p for p in pages)] == []
 
 
 def test_every_sqlstate_is_in_the_reference(bindir):
