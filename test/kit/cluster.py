@@ -18,7 +18,7 @@ S = TypeVar("S", bound=Session)
 STAND_IN = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
-def stage(directory: Path, major: int | None = None) -> Path:
+def stage(directory: Path, major: str | None = None) -> Path:
     """Builds the extension into a private copy of PostgreSQL, and returns the copy's bindir."""
     command = (
         [ROOT / "scripts/major", major, "scripts/stage"] if major else [ROOT / "scripts/stage"]
@@ -72,7 +72,10 @@ class Cluster:
         """Runs pg_upgrade into this cluster, which is new. Both must be stopped."""
         options = ["-Upostgres", "--no-sync", "-b", old.bindir, "-p", old.port, "-P", self.port]
         command = self.as_owner("pg_upgrade", *options, "-d", old.directory, "-D", self.directory)
-        subprocess.run(command, cwd=self.directory, check=True)
+        if subprocess.run(command, cwd=self.directory).returncode:
+            logs = self.directory.glob("pg_upgrade_output.d/*/log/*.log")
+            ends = (f"{log.name}: {log.read_text()[-1500:]}" for log in logs)
+            raise RuntimeError("\n".join(["pg_upgrade failed", *ends]))
 
     def configure(self, **settings: object) -> None:
         """Takes effect at the next start."""

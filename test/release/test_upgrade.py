@@ -166,7 +166,8 @@ def test_from_a_commit(request, work, bindir, cluster_of, data):
 
 
 def test_from_postgresql_15_to_18(work, cluster_of, data):
-    old, new = (cluster_of(stage(work / str(major), major), **PRELOAD) for major in (15, 18))
+    # pg_upgrade can fail if the old major's minor release is the more recent, as the system's may be.
+    old, new = (cluster_of(stage(work / major, major), **PRELOAD) for major in ("conda-15", "18"))
     old.start()
     db = Database.create(old)
     data.store(db)
