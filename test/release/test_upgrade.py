@@ -17,7 +17,8 @@ EMBEDDED = [
     # A cursor with a gap, and a message that is not yet due.
     """SELECT pulsar.create_topic('numbers', 3, '{"compression": "zstd"}');
        SELECT pulsar.create_subscription('numbers', 's', 'key_shared');
-       CREATE FOREIGN TABLE numbers (n int) SERVER pulsar OPTIONS (topic 'numbers', subscription 's')""",
+       CREATE FOREIGN TABLE numbers (n int)
+         SERVER pulsar OPTIONS (topic 'numbers', subscription 's')""",
     """SELECT pulsar.publish('numbers', jsonb_build_object('n', n), key => n % 7,
                              properties => '{"a": "b"}', event_time => '2020-01-01')
        FROM generate_series(1, 100) n;
@@ -49,7 +50,7 @@ EMBEDDED = [
 
 # What must read the same afterwards.
 VIEWS = [
-    "SELECT m::text FROM pulsar.read('numbers', max_messages => 1000) m ORDER BY partition, position",
+    "SELECT m::text FROM pulsar.read('numbers', max_messages => 1000) m ORDER BY 1",
     "SELECT * FROM pulsar.schemas('typed')",
     "SELECT * FROM pulsar.policies('numbers') ORDER BY 1",
     "SELECT * FROM pulsar.topics() ORDER BY 1",
@@ -64,7 +65,8 @@ DEFINITIONS = """
            CASE classid WHEN 'pg_proc'::regclass THEN pg_get_functiondef(objid)
                         WHEN 'pg_class'::regclass THEN concat(pg_get_viewdef(objid), ARRAY(
                             SELECT (attname, format_type(atttypid, atttypmod), attnotnull)::text
-                            FROM pg_attribute WHERE attrelid = objid AND attnum > 0 AND NOT attisdropped
+                            FROM pg_attribute
+                            WHERE attrelid = objid AND attnum > 0 AND NOT attisdropped
                             ORDER BY attnum)) END
     FROM pg_depend
     WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pulsar') AND deptype = 'e'
@@ -166,7 +168,7 @@ def test_from_a_commit(request, work, bindir, cluster_of, data):
 
 
 def test_from_postgresql_15_to_18(work, cluster_of, data):
-    # pg_upgrade can fail if the old major's minor release is the more recent, as the system's may be.
+    # pg_upgrade can fail if the old major was patched after the new one, as the system's may be.
     old, new = (cluster_of(stage(work / major, major), **PRELOAD) for major in ("conda-15", "18"))
     old.start()
     db = Database.create(old)

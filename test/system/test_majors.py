@@ -52,7 +52,8 @@ def test_a_virtual_column_is_not_published_as_null(db, topic):
     need(db, 18)
     db.sql(f"CREATE TABLE t ({VIRTUAL})")
     trigger = (
-        "CREATE TRIGGER t AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row(%s, %s)"
+        "CREATE TRIGGER t AFTER INSERT ON t FOR EACH ROW"
+        " EXECUTE FUNCTION pulsar.publish_row(%s, %s)"
     )
     for name, argument in (topic, "columns=n,twice"), (topic, "key=twice"), ("t-{twice}", "key="):
         with pytest.raises(errors.FeatureNotSupported, match='virtual column "twice"'):

@@ -59,8 +59,8 @@ PUBLIC_OBJECTS = """
     WHERE d.refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pulsar') AND d.deptype = 'e'
       AND NOT starts_with(o.name, '_')
       -- Later majors list the types that come with each relation and type.
-      AND NOT EXISTS (SELECT FROM pg_depend implied
-                      WHERE (implied.classid, implied.objid, implied.deptype) = (d.classid, d.objid, 'i'))"""
+      AND NOT EXISTS (SELECT FROM pg_depend i
+                      WHERE (i.classid, i.objid, i.deptype) = (d.classid, d.objid, 'i'))"""
 
 
 def test_every_public_object_has_a_comment(db):
@@ -79,7 +79,7 @@ def options(db):
         f"CREATE FOREIGN TABLE f () SERVER s OPTIONS ({wrong} '')",
         f"CREATE FOREIGN TABLE f (c int OPTIONS ({wrong} '')) SERVER s OPTIONS (topic 't')",
         f"CREATE FOREIGN TABLE f (_{wrong} int) SERVER s OPTIONS (topic 't')",
-        f'IMPORT FOREIGN SCHEMA "public/default" FROM SERVER s INTO public OPTIONS ({wrong} \'\')',
+        f"IMPORT FOREIGN SCHEMA \"public/default\" FROM SERVER s INTO public OPTIONS ({wrong} '')",
         "CREATE TRIGGER t AFTER INSERT ON t FOR EACH ROW"
         f" EXECUTE FUNCTION pulsar.publish_row('t', '{wrong}=')",
     ):
@@ -143,7 +143,7 @@ def test_links_lead_somewhere():
     ]
     assert links
     assert [file for file, _ in links if not file.exists()] == []
-    assert [(file, anchor) for file, anchor in links if anchor and anchor not in anchors(file)] == []
+    assert [(file, part) for file, part in links if part and part not in anchors(file)] == []
 
 
 def test_readme_lists_every_page():
