@@ -246,7 +246,7 @@ def test_partitions_and_topics_that_appear_during_a_wait(broker, broker_db, outs
     db, pattern = broker_db, f"~{topic}.*"
     broker.create_topic(topic, partitions=1)
     db.sql("SELECT pulsar.create_subscription(%s, 's', 'failover', 'latest')", pattern)
-    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'Extension' AND pid = %s"
+    waiting = "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s"
 
     def arrives_at(name, prepare):
         with ThreadPoolExecutor() as pool:

@@ -94,7 +94,7 @@ def test_waiting_consumer_wakes_on_arrival(engine_db, topic):
     pid = waiter.value("SELECT pg_backend_pid()")
     with ThreadPoolExecutor() as pool:
         taken = pool.submit(waiter.column, "SELECT n FROM pulsar.consume(NULL::backlog, 9, '1 h')")
-        waiting = "SELECT wait_event = 'Extension' FROM pg_stat_activity WHERE pid = %s"
+        waiting = "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s"
         poll(lambda: db.value(waiting, pid))
         db.sql("""SELECT pulsar.publish(%s, '{"n": 1}')""", topic)
         assert taken.result(60) == [1]
