@@ -12,6 +12,9 @@
 #include "api/row.h"
 #include "format/debezium.h"
 
+#define WAYS_PAST                                                                                  \
+	"The option on_error 'null' reads it as NULLs. In a backlog, DELETE by _message_id skips it."
+
 struct PulsarRowBuilder
 {
 	TupleDesc desc;
@@ -331,7 +334,7 @@ pulsar_build_row(PulsarRowBuilder *builder, const PulsarReceived *received, Datu
 	if (!builder->null_on_error)
 		pulsar_received_reject(received, error->sqlerrcode, column_at_fault(builder),
 							   error->message,
-							   pulsar_is_schema_error(error->sqlerrcode) ? error->hint : NULL);
+							   pulsar_is_schema_error(error->sqlerrcode) ? error->hint : WAYS_PAST);
 	build_tolerantly(
 		builder, received,
 		psprintf("could not decode \"%s\": %s", column_at_fault(builder), error->message), values,
