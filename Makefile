@@ -56,7 +56,7 @@ print-%:
 endif
 
 # These install the packages that they need, and use a private server.  See docs/testing.md.
-SCRIPTED = demo test test-all lint bench fuzz torture dist deb
+SCRIPTED = demo test test-all lint bench fuzz torture sanitize soak dist deb
 .PHONY: $(SCRIPTED) demo-broker test-packages test-upgrade
 $(SCRIPTED):
 	@scripts/$@ $(ARGS)
