@@ -10,6 +10,7 @@
 
 #include "access/genam.h"
 #include "access/stratnum.h"
+#include "access/transam.h"
 #include "utils/relcache.h"
 
 #include "wire/bytes.h"
