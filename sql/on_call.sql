@@ -48,6 +48,10 @@ SELECT state, backlog FROM pulsar.status WHERE topic LIKE '%/lost';
 TABLE unsent;
 
 -- A paused subscription gives nothing, but can be read, and its receipts are good.
+CREATE FOREIGN TABLE on_call (_value jsonb) SERVER pulsar OPTIONS (topic 'on_call', subscription 'main');
+BEGIN; -- A call that comes back short has caught up with the log, so the backlog is exact.
+SELECT count(*) FROM pulsar.consume(NULL::on_call);
+ROLLBACK;
 SELECT receipt FROM pulsar.receive('on_call', 'main') \gset
 SELECT pulsar.pause('on_call', 'main') \gset
 SELECT * FROM own WHERE kind = 'subscription';
@@ -57,7 +61,6 @@ SELECT topic FROM pulsar.receive('on_call, on_call_new', 'main');
 SELECT pulsar.resume('on_call', 'main') \gset
 
 -- Who holds a key
-CREATE FOREIGN TABLE on_call (_value jsonb) SERVER pulsar OPTIONS (topic 'on_call', subscription 'main');
 CREATE TEMP VIEW held AS
   SELECT subscription, key, pid = pg_backend_pid() AS mine, expires_at - leased_at AS lease,
          message_id IN (SELECT message_id FROM pulsar.read('on_call')) AS known
