@@ -143,9 +143,14 @@ class Broker:
 
         def moved() -> bool:
             # A client's lookup in mid-move can give the bundle back to its old owner.
-            if self.owner(partition) != destination.admin_url:
-                self.rest("PUT", f"namespaces/public/default/{bundle}/unload?{query}")
-            return self.owner(partition) == destination.admin_url
+            try:
+                if self.owner(partition) != destination.admin_url:
+                    self.rest("PUT", f"namespaces/public/default/{bundle}/unload?{query}")
+                return self.owner(partition) == destination.admin_url
+            except urllib.error.HTTPError as error:  # or win the race for it
+                if error.code != HTTPStatus.INTERNAL_SERVER_ERROR:
+                    raise
+                return False
 
         poll(moved)
 
