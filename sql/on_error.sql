@@ -49,8 +49,8 @@ RESET oe.broken;
 -- A table that needs subtransactions is not scanned in parallel, and works beside one that is.
 CREATE FOREIGN TABLE oe_other (t inet, _error text) SERVER pulsar OPTIONS (topic 'oe', on_error 'null');
 SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;
-EXPLAIN (COSTS OFF) SELECT * FROM (SELECT count(DISTINCT _key) FROM oe) a, (SELECT count(_error) FROM oe_other) b;
-SELECT * FROM (SELECT count(DISTINCT _key) FROM oe) a, (SELECT count(_error) FROM oe_other) b;
+EXPLAIN (COSTS OFF) SELECT * FROM (SELECT json_array_length(json_agg(_key)) FROM oe) a, (SELECT count(_error) FROM oe_other) b;
+SELECT * FROM (SELECT json_array_length(json_agg(_key)) FROM oe) a, (SELECT count(_error) FROM oe_other) b;
 SELECT count(_error) FROM oe;
 RESET parallel_setup_cost; RESET parallel_tuple_cost; RESET min_parallel_table_scan_size;
 
