@@ -242,13 +242,14 @@ def test_send_timeout_reports_and_drops_nothing(broker, proxy, db, outside, topi
 
 
 def test_batch_leaves_when_full_or_due(broker, broker_db, topic):
-    """Nothing here waits on the outbox, which would end the delay."""
+    """Nothing waits on the outbox until a batch has left, since that would end the delay."""
     db = broker_db
     db.create_topic(topic)
     db.set_policies(topic, batch_max_delay="1 min", batch_max_messages=5)
     for n in range(5):
         publish_numbers(db, topic, n, n)
     poll(lambda: broker.received(topic) == 5, timeout=45)
+    db.flush()  # the broker counts an entry before it has stored it
     assert broker.backlog(topic) == 1
 
     db.set_policies(topic, batch_max_delay="100 ms")
