@@ -125,7 +125,7 @@ class Broker:
         return [self.rest("GET", f"{rest_name(name)}/stats") for name in self.partitions(topic)]
 
     def received(self, topic: str) -> int:
-        """Returns the number of messages stored since the broker loaded the topic."""
+        """Counts messages as they arrive, before they can be read, since the topic was loaded."""
         return sum(stats["msgInCounter"] for stats in self.stats(topic))
 
     def backlog(self, topic: str, subscription: str = "s") -> int:

@@ -319,6 +319,11 @@ def test_send_that_stops_waiting_has_still_published(proxy, proxied_db, outside,
     assert texts == ["timed out", "pg_cancel_backend", "pg_terminate_backend", "last"]
 
 
+def permits(broker, topic):
+    (consumer,) = broker.stats(topic)[0]["subscriptions"]["s"]["consumers"]
+    return consumer["availablePermits"]
+
+
 def test_non_persistent_topic_is_at_most_once(proxy, proxied_db, outside, topic):
     db = proxied_db
     name = f"non-persistent://public/default/{topic}"
@@ -330,6 +335,8 @@ def test_non_persistent_topic_is_at_most_once(proxy, proxied_db, outside, topic)
         def receive(count):
             return [int(consumer.receive(TIMEOUT_MS).data()) for _ in range(count)]
 
+        # The broker drops what arrives before the consumer's permits do.
+        poll(lambda: permits(outside.broker, name))
         publish_numbers(db, name, 1, 10)
         assert receive(10) == list(range(1, 11))
 

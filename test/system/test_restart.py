@@ -20,13 +20,12 @@ def leave_unsent(db, proxy, topic):
     ["TABLE pulsar.status", "SELECT pulsar.flush()", "SELECT pulsar.publish('{topic}-other', 'x')"],
     ids=["status", "flush", "publish"],
 )
-def test_without_preload_at_first_use(broker, proxy, proxied_db, outside, topic, first_use):
+def test_without_preload_at_first_use(proxy, proxied_db, outside, topic, first_use):
     leave_unsent(proxied_db, proxy, topic)
     assert proxied_db.worker() is None
 
     proxied_db.sql(first_use.format(topic=topic))
-    poll(lambda: broker.received(topic))
-    assert [message.data() for message in outside.read(topic)] == [b"unsent"]
+    assert [message.data() for message in poll(lambda: outside.read(topic))] == [b"unsent"]
 
 
 def test_with_preload_unasked(broker, proxy, new_cluster, outside, topic):
@@ -34,8 +33,7 @@ def test_with_preload_unasked(broker, proxy, new_cluster, outside, topic):
     db.connect(proxy.url, broker.admin_url)
     leave_unsent(db, proxy, topic)
 
-    poll(lambda: broker.received(topic))
-    assert [message.data() for message in outside.read(topic)] == [b"unsent"]
+    assert [message.data() for message in poll(lambda: outside.read(topic))] == [b"unsent"]
 
 
 def test_pg_upgrade(new_cluster, topic):
