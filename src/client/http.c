@@ -311,7 +311,15 @@ take_status(PulsarHttp *http, int status)
 		return;
 	if ((reason = pulsar_top_member(http->body, "reason")) != NULL)
 		pulsar_quote_peer(&http->error, pulsar_unless_it_holds(reason, http->token));
-	if (status == 401 && reason && is_about_rights(reason))
+	if (status == 412 && reason && strstr(reason, "find owner"))
+	{
+		/* Its status would pass for a refusal of the request itself. */
+		http->status = 503;
+		http->unowned = true;
+		http->error.sqlstate = ERRCODE_CONNECTION_FAILURE;
+		http->error.lasting = false;
+	}
+	else if (status == 401 && reason && is_about_rights(reason))
 		http->error.sqlstate = ERRCODE_INSUFFICIENT_PRIVILEGE;
 	else if (status == 401)
 		pulsar_auth_refused(http->client, http->token, &http->error);

@@ -24,6 +24,7 @@ typedef struct PulsarHttp
 	/* The outcome.  "error" is set for any status outside 2xx, and if none came. */
 	bool done;
 	int status;
+	bool unowned; /* the topic was between brokers, so nothing was done */
 	char *body; /* malloc'd and terminated, or NULL */
 	size_t body_size;
 	PulsarError error;

@@ -17,6 +17,8 @@ PulsarHttp *
 pulsar_broker_request(PulsarLog *log, const char *method, const char *path, const char *body)
 {
 	List *logs = list_make1(log);
+	TimestampTz since = GetCurrentTimestamp();
+	PulsarBackoff backoff = {0};
 	PulsarHttp *http;
 
 	if (log->server->admin_url == NULL)
@@ -24,9 +26,18 @@ pulsar_broker_request(PulsarLog *log, const char *method, const char *path, cons
 				errmsg("server \"%s\" has no admin_url", log->server->name),
 				errhint("Give one to pulsar.connect()."));
 
-	http = pulsar_http_start(log->client, method, path, body);
-	while (!http->done)
-		pulsar_log_sleep(logs, PULSAR_NEVER); /* the request has its own timeout */
+	for (;;)
+	{
+		http = pulsar_http_start(log->client, method, path, body);
+		while (!http->done)
+			pulsar_log_sleep(logs, PULSAR_NEVER); /* the request has its own timeout */
+		pulsar_back_off(&backoff, false);
+		if (!http->unowned || backoff.until > pulsar_patience(log->server, since, &http->error))
+			break;
+		pulsar_http_free(http);
+		while (GetCurrentTimestamp() < backoff.until)
+			pulsar_log_sleep(logs, backoff.until);
+	}
 	list_free(logs);
 	return http;
 }

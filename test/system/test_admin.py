@@ -4,6 +4,7 @@ import threading
 import urllib.error
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain, repeat
 
 import psycopg
 import pytest
@@ -176,12 +177,14 @@ def test_requests_follow_a_topic_between_brokers(db, new_broker, topic):
 
 
 @contextmanager
-def answering(db, reply):
-    """Points `db` at a server that writes `reply` whatever it is asked; or, if None, nothing."""
+def answering(db, *replies):
+    """Points `db` at a server that writes `replies` in turn, then the last. None is silence."""
     done = threading.Event()
+    turns = chain(replies, repeat(replies[-1]))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            reply = next(turns)
             with suppress(ConnectionError):
                 done.wait() if reply is None else self.wfile.write(reply)
 
@@ -225,6 +228,17 @@ def test_odd_reply_is_an_error(db, kind):
             with pytest.raises(psycopg.OperationalError, match="could not") as raised:
                 db.sql(f"SELECT pulsar.{call}server => 'odd')")
             assert raised.value.sqlstate in ("08006", "08P01")
+
+
+def test_topic_between_brokers_is_asked_for_again(db):
+    """A real broker answers so only for a moment, as it unloads the topic."""
+    unowned = http(b'{"reason": "Can\'t find owner for topic t"}', 412)
+    ask = "SELECT pulsar.admin_request('GET', 'persistent/public/default/t/stats', server => 'odd')"
+    with answering(db, unowned, unowned, http(b"[1]"), unowned):
+        assert db.value(ask) == [1]
+        db.sql("ALTER SERVER odd OPTIONS (connect_timeout '100 ms')")
+        with pytest.raises(psycopg.errors.ConnectionFailure, match="find owner"):
+            db.sql(ask)
 
 
 def test_request_times_out_and_can_be_cancelled(db):
