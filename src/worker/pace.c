@@ -31,6 +31,8 @@ pulsar_pace_has_news(PulsarPass *pass)
 	int64 elapsed = pass->now - seen_at;
 	int64 commits;
 
+	/* Commits do not count as wakes while it dozes, so it must not leave then. */
+	pass->busy |= dozed;
 	if (dozed && elapsed >= 0 && !pulsar_due(pass, TimestampTzPlusMilliseconds(seen_at, DOZE_MS)))
 		return false;
 
@@ -51,6 +53,7 @@ pulsar_pace_has_news(PulsarPass *pass)
 	{
 		pg_atomic_write_u32(&pulsar_database->dozing, 1);
 		pulsar_again_in(pass, DOZE_MS);
+		pass->busy = true;
 	}
 	return true;
 }

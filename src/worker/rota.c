@@ -18,21 +18,24 @@
 
 #define TURN_MS 2000
 
-/* How long a worker may wait for a second slot, and for its messages in flight. */
+/* How long a worker may wait for a second slot, to attach, and for its messages in flight. */
 #define PATIENCE_MS 10000
 
+static TimestampTz started_at;
 static TimestampTz turn_at;
-static TimestampTz yielding_since;
+static bool yielding;
+static TimestampTz draining_since;
 static bool scarce;
 static bool lacking;
 
 void
 pulsar_rota_begin_pass(PulsarPass *pass)
 {
-	if (turn_at == 0)
-		turn_at = pass->now;
+	if (started_at == 0)
+		started_at = turn_at = pass->now;
 	pass->scarce = scarce;
-	pass->yielding = yielding_since != 0;
+	pass->yielding = yielding;
+	pass->draining = draining_since != 0;
 }
 
 /* The caller holds the anchor's lock exclusively. */
@@ -61,28 +64,36 @@ must_yield(TimestampTz now)
 	return true;
 }
 
+/* A pipe's batch can take any time, and may itself wait for shipping.  So it ends first. */
+static bool
+has_drained(PulsarPass *pass)
+{
+	if (pass->piping)
+		return false;
+	if (draining_since == 0)
+		draining_since = pass->now;
+	return (pass->shipping <= pass->stalled && !pass->attaching) ||
+		   TimestampDifferenceExceeds(draining_since, pass->now, PATIENCE_MS);
+}
+
 bool
 pulsar_rota_end_pass(PulsarPass *pass, bool tick)
 {
-	if (yielding_since != 0)
-		return !pass->piping &&
-			   ((pass->shipping <= pass->stalled && !pass->attaching) ||
-				TimestampDifferenceExceeds(yielding_since, pass->now, PATIENCE_MS));
-	if (!tick && pass->lacks_slot == lacking)
-		return false;
+	if (yielding)
+		return has_drained(pass);
 
 	/* A turn begins once the worker has all that it needs. */
-	if (lacking && !pass->lacks_slot)
+	if ((lacking && !pass->lacks_slot) ||
+		(pass->attaching && !TimestampDifferenceExceeds(started_at, pass->now, PATIENCE_MS)))
 		turn_at = pass->now;
+	if (!tick && pass->lacks_slot == lacking)
+		return false;
 	lacking = pass->lacks_slot;
 
 	LWLockAcquire(&pulsar_anchor->lock, LW_EXCLUSIVE);
-	if (must_yield(pass->now))
-	{
-		yielding_since = pass->now;
+	if ((yielding = must_yield(pass->now)))
 		pulsar_again_in(pass, 0);
-	}
-	pulsar_database->lacks_slot = lacking && yielding_since == 0;
+	pulsar_database->lacks_slot = lacking && !yielding;
 	LWLockRelease(&pulsar_anchor->lock);
 	pass->scarce = scarce;
 	return false;

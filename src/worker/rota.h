@@ -7,7 +7,7 @@
 
 #include "worker/worker.h"
 
-/* Sets the pass's "scarce" and "yielding". */
+/* Sets the pass's "scarce", "yielding" and "draining". */
 extern void pulsar_rota_begin_pass(PulsarPass *pass);
 
 /* Says whether the worker should now leave, though it has work. */

@@ -229,6 +229,21 @@ is_mostly_index(Oid id)
 			   (int64) BLOATED_INDEXES + 2 * data;
 }
 
+/* All that REINDEX would wait for, with publishers queued behind it. */
+static bool
+lock_for_reindex(Oid id)
+{
+	Relation table;
+	Oid toast;
+
+	if (!ConditionalLockRelationOid(id, AccessExclusiveLock))
+		return false;
+	table = table_open(id, NoLock);
+	toast = table->rd_rel->reltoastrelid;
+	table_close(table, NoLock);
+	return !OidIsValid(toast) || ConditionalLockRelationOid(toast, ShareLock);
+}
+
 static void
 reindex_table(const char *name)
 {
@@ -238,7 +253,7 @@ reindex_table(const char *name)
 		return;
 	id = pulsar_relation_id(name);
 	if (OidIsValid(id) && ConditionalLockRelationOid(id, AccessShareLock) && is_mostly_index(id) &&
-		ConditionalLockRelationOid(id, AccessExclusiveLock))
+		lock_for_reindex(id))
 		ExecReindex(make_parsestate(NULL),
 					castNode(ReindexStmt, parse(psprintf("REINDEX TABLE pulsar.%s", name))), true);
 	PopActiveSnapshot();

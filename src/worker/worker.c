@@ -63,7 +63,6 @@ static struct
 	uint64 outbox_request;
 	bool recovered;
 	bool has_prepared;
-	bool had_prepared;
 	bool stalled;
 	TimestampTz tick_at;
 	TimestampTz maintain_at;
@@ -232,6 +231,15 @@ discover(void *arg)
 {
 	bool tick = *(bool *) arg;
 
+	/* First, so that one which commits meanwhile is either counted or discovered. */
+	if (tick && max_prepared_xacts > 0)
+	{
+		pulsar_work_query("SELECT FROM pg_prepared_xacts WHERE database = current_database()", 0,
+						  NULL);
+		chores.has_prepared = SPI_processed > 0;
+		SPI_finish();
+		pulsar_work_commit();
+	}
 	pulsar_shippers_discover();
 
 	/* After a restore, nothing that we remember of the tables holds.  Another worker will follow.
@@ -242,17 +250,6 @@ discover(void *arg)
 	if (!chores.recovered)
 		pulsar_feeders_recover();
 	chores.recovered = true;
-
-	if (tick && max_prepared_xacts > 0)
-	{
-		pulsar_work_query("SELECT FROM pg_prepared_xacts WHERE database = current_database()", 0,
-						  NULL);
-
-		/* The last may have committed since we discovered, so we look once more. */
-		chores.has_prepared = SPI_processed > 0 || chores.had_prepared;
-		chores.had_prepared = SPI_processed > 0;
-		SPI_finish();
-	}
 }
 
 static void
@@ -347,7 +344,7 @@ run_pass(void)
 	}
 
 	/* With no new rows discovered, the shippers run dry. */
-	if (!pass.yielding)
+	if (!pass.draining)
 		do_chores(&pass, tick);
 	if (chores.recovered)
 	{

@@ -15,9 +15,10 @@ typedef struct PulsarPass
 	bool busy;			 /* someone has work that it cannot leave */
 	bool attached;		 /* someone would rather stay, as to keep a connection */
 
-	/* For rota.c, which sets the first two. */
+	/* For rota.c, which sets the first three. */
 	bool scarce;	 /* another database waits for a slot */
-	bool yielding;	 /* so the worker will leave, and nothing new should begin */
+	bool yielding;	 /* so the worker will leave, and no pipe's batch should begin */
+	bool draining;	 /* nor should shipping */
 	bool lacks_slot; /* a pipe or a backfill finds none */
 	bool piping;	 /* a pipe's batch may be under way */
 	bool attaching;	 /* a feeder has neither attached nor failed yet */

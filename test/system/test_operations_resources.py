@@ -59,6 +59,25 @@ def test_worker_takes_the_first_slot_that_comes_free(new_cluster, topic):
     assert db.column("SELECT payload FROM pulsar.read(%s)", topic) == [b"x"]
 
 
+def test_shipping_goes_on_while_a_batch_outlasts_its_turn(new_cluster, topic):
+    """The launcher, the worker and its pipe have every slot, and another database wants one."""
+    cluster = new_cluster(**PRELOADED, max_worker_processes=3, max_logical_replication_workers=0)
+    db, other = Database.create(cluster), Database.create(cluster)
+    numbers.set_up(db, topic)
+    db.sql("""CREATE FUNCTION handle(backlog[]) RETURNS void LANGUAGE sql AS
+                'SELECT pg_advisory_xact_lock(1)';
+              SELECT pg_advisory_lock(1), pulsar.create_pipe('p', 'backlog', handler => 'handle')""")
+    numbers.publish(db, 1, 1)
+    poll(lambda: db.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+    since = other.value("SELECT now() FROM pulsar.publish(%s, 'x')", topic)
+    poll(lambda: db.value("SELECT now() > %s::timestamptz + '3.5 s'", since))
+
+    numbers.publish(db, 2, 2)
+    assert db.column("SELECT n FROM log") == [1, 2]
+    db.sql("SELECT pg_advisory_unlock(1)")
+    poll(lambda: not other.value("SELECT count(*) FROM pulsar._outbox"))
+
+
 @pytest.mark.slow
 def test_twenty_databases_take_turns_at_eight_slots(new_cluster, broker, outside, topic):
     """No worker ever runs out of work: each has a pipe, or a topic that cannot be shipped."""
