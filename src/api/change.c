@@ -26,6 +26,8 @@ typedef struct Route
 {
 	PulsarDestination destination;
 	PulsarRowEncoder *row; /* NULL if a column is the body, or it has yet to be used */
+	uint64 configuration;  /* when that was made */
+	uint64 statement;	   /* the last that resolved it */
 	MemoryContext context;
 } Route;
 
@@ -33,6 +35,7 @@ struct PulsarPublisher
 {
 	const PulsarPublication *publication;
 	MemoryContext context;
+	uint64 statement; /* counted from 1 */
 	Route route;
 	Route *routes;				   /* in place of that, if the topic names columns */
 	PulsarKeyEncoder *key;		   /* NULL if there is none */
@@ -70,13 +73,24 @@ make_encoder(const PulsarPublication *publication, Route *route)
 	PulsarField *fields = pulsar_column_fields(publication->desc, publication->columns);
 	int count = list_length(publication->columns);
 
-	pulsar_buffer_resolve(&route->destination);
+	route->configuration = route->destination.configuration;
 	if (publication->envelope != PULSAR_ENVELOPE_NONE)
 		route->row = pulsar_row_encoder(publication->desc, fields, count);
 	else
 		route->row = pulsar_body_writer(&route->destination, publication->format, publication->desc,
 										fields, count);
 	MemoryContextSwitchTo(caller);
+}
+
+/* Resolving can wait for a change of the default server, whose topic may have another schema. */
+static void
+open_route(const PulsarPublisher *publisher, Route *route)
+{
+	pulsar_buffer_resolve(&route->destination);
+	if (publisher->payload == NULL &&
+		(route->row == NULL || route->configuration != route->destination.configuration))
+		make_encoder(publisher->publication, route);
+	route->statement = publisher->statement;
 }
 
 PulsarPublisher *
@@ -86,6 +100,7 @@ pulsar_publisher(const PulsarPublication *publication)
 
 	publisher->publication = publication;
 	publisher->context = CurrentMemoryContext;
+	publisher->statement = 1;
 	publisher->route = new_route(publication, publication->topic, CurrentMemoryContext);
 	if (publication->pieces)
 		publisher->routes = palloc0(NROUTES * sizeof(Route));
@@ -98,6 +113,12 @@ pulsar_publisher(const PulsarPublication *publication)
 			pulsar_payload_encoder(column_of(publisher, publication->payload)->atttypid);
 	initStringInfo(&publisher->body);
 	return publisher;
+}
+
+void
+pulsar_publisher_renew(PulsarPublisher *publisher)
+{
+	publisher->statement++;
 }
 
 /* A column's text, in UTF-8 and followed by a NUL.  The column is not null. */
@@ -266,8 +287,8 @@ publish(PulsarPublisher *publisher, const Address *address, char op, TupleTableS
 	Route *route = address->topic ? route_to(publisher, address->topic) : &publisher->route;
 	bool has_op = false;
 
-	if (route->row == NULL && publisher->payload == NULL)
-		make_encoder(publication, route);
+	if (route->statement != publisher->statement)
+		open_route(publisher, route);
 	if (publication->properties)
 	{
 		initStringInfo(&properties);

@@ -22,6 +22,9 @@ typedef struct PulsarPublisher PulsarPublisher;
 
 extern PulsarPublisher *pulsar_publisher(const PulsarPublication *publication);
 
+/* For use in another statement, which checks its rights afresh. */
+extern void pulsar_publisher_renew(PulsarPublisher *publisher);
+
 /* For any op but an update.  Returns the size of the payload. */
 extern int pulsar_publish_change(PulsarPublisher *publisher, char op, TupleTableSlot *row);
 

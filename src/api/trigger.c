@@ -13,9 +13,9 @@
 #include "utils/snapmgr.h"
 
 #include "api/body_writer.h"
-#include "api/change.h"
 #include "api/compose.h"
 #include "api/target.h"
+#include "api/trigger_cache.h"
 
 /* A place in a transition table, which other triggers read too. */
 typedef struct Transition
@@ -23,26 +23,6 @@ typedef struct Transition
 	Tuplestorestate *rows;
 	TupleTableSlot *slot;
 } Transition;
-
-/* The publisher is kept between the calls of one statement. */
-static inline PulsarPublisher *
-publisher_of(FunctionCallInfo fcinfo)
-{
-	TriggerData *event = (TriggerData *) fcinfo->context;
-
-	if (!CALLED_AS_TRIGGER(fcinfo))
-		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-				errmsg("pulsar.publish_row() can only be called as a trigger"));
-	if (fcinfo->flinfo->fn_extra == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
-
-		fcinfo->flinfo->fn_extra =
-			pulsar_publisher(pulsar_publication(event->tg_relation, event->tg_trigger));
-		MemoryContextSwitchTo(caller);
-	}
-	return fcinfo->flinfo->fn_extra;
-}
 
 static inline void
 publish_event(PulsarPublisher *publisher, const TriggerData *event, bool send_new)
@@ -126,21 +106,6 @@ publish_statement(PulsarPublisher *publisher, const TriggerData *event)
 		publish_transitions(publisher, event->tg_relation, NULL, new_rows);
 }
 
-PG_FUNCTION_INFO_V1(pulsar_publish_row);
-
-Datum
-pulsar_publish_row(PG_FUNCTION_ARGS)
-{
-	PulsarPublisher *publisher = publisher_of(fcinfo);
-	const TriggerData *event = (TriggerData *) fcinfo->context;
-
-	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))
-		publish_event(publisher, event, true);
-	else
-		publish_statement(publisher, event);
-	return PointerGetDatum(NULL);
-}
-
 /* Whether this transaction has already replaced or deleted the row that the event wrote. */
 static bool
 superseded(const TriggerData *event)
@@ -154,6 +119,36 @@ superseded(const TriggerData *event)
 		   !table_tuple_satisfies_snapshot(table, written, SnapshotSelf);
 }
 
+static inline Datum
+fire(FunctionCallInfo fcinfo, bool only_latest)
+{
+	const TriggerData *event = (TriggerData *) fcinfo->context;
+	PulsarLoan *loan;
+
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("pulsar.publish_row() can only be called as a trigger"));
+	if (fcinfo->flinfo->fn_extra == NULL)
+		fcinfo->flinfo->fn_extra = pulsar_borrow_publisher(event, fcinfo->flinfo->fn_mcxt);
+	loan = fcinfo->flinfo->fn_extra;
+
+	loan->in_use = true;
+	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))
+		publish_event(loan->publisher, event, !(only_latest && superseded(event)));
+	else
+		publish_statement(loan->publisher, event);
+	loan->in_use = false;
+	return PointerGetDatum(NULL);
+}
+
+PG_FUNCTION_INFO_V1(pulsar_publish_row);
+
+Datum
+pulsar_publish_row(PG_FUNCTION_ARGS)
+{
+	return fire(fcinfo, false);
+}
+
 PG_FUNCTION_INFO_V1(pulsar_stream_row);
 
 /*
@@ -163,14 +158,7 @@ PG_FUNCTION_INFO_V1(pulsar_stream_row);
 Datum
 pulsar_stream_row(PG_FUNCTION_ARGS)
 {
-	PulsarPublisher *publisher = publisher_of(fcinfo);
-	const TriggerData *event = (TriggerData *) fcinfo->context;
-
-	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))
-		publish_event(publisher, event, !superseded(event));
-	else
-		publish_statement(publisher, event);
-	return PointerGetDatum(NULL);
+	return fire(fcinfo, true);
 }
 
 /* A topic that names columns is checked with a letter for each. */

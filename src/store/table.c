@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "compat.h"
+#include "store/catalog.h"
 #include "store/table.h"
 #include "store/version.h"
 #include "store/work.h"
@@ -24,10 +25,33 @@
 
 int64 pulsar_garbage;
 
+/* A small transaction asks several times, and each lookup would cost it a thousand instructions. */
 Oid
 pulsar_relation_id(const char *name)
 {
-	return get_relname_relid(name, get_namespace_oid("pulsar", true));
+	static struct
+	{
+		NameData name;
+		Oid id;
+	} known[32];
+	static int count;
+	static uint64 known_version;
+	uint64 version = pulsar_catalog_version();
+	Oid id;
+
+	if (known_version != version || count == lengthof(known))
+		count = 0;
+	known_version = version;
+	for (int i = 0; i < count; i++)
+	{
+		if (strcmp(NameStr(known[i].name), name) == 0)
+			return known[i].id;
+	}
+
+	id = get_relname_relid(name, get_namespace_oid("pulsar", true));
+	namestrcpy(&known[count].name, name);
+	known[count++].id = id;
+	return id;
 }
 
 static Oid

@@ -14,31 +14,13 @@
 #include "commands/extension.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/inval.h"
 #include "utils/rel.h"
-#include "utils/syscache.h"
 
+#include "store/catalog.h"
 #include "store/version.h"
 
 /* As default_version in pulsar.control. */
 #define LIBRARY_VERSION "1.0"
-
-/* pg_extension sends no invalidations, but an update that matters changes a relation or function.
- */
-static uint64 changes = 1;
-static uint64 checked_at;
-
-static void
-relation_changed(Datum arg, Oid relation)
-{
-	changes++;
-}
-
-static void
-function_changed(Datum arg, int cache, uint32 hash)
-{
-	changes++;
-}
 
 /* NULL if the extension is not there. */
 static char *
@@ -62,22 +44,16 @@ installed_version(void)
 	return version;
 }
 
+/* pg_extension sends no invalidations, but an update that matters changes something that does. */
 void
 pulsar_check_version(void)
 {
-	static bool listening;
-	uint64 seen = changes;
+	static uint64 checked_at;
+	uint64 seen = pulsar_catalog_version();
 	char *version;
 
 	if (checked_at == seen || creating_extension)
 		return;
-	if (!listening)
-	{
-		CacheRegisterRelcacheCallback(relation_changed, 0);
-		CacheRegisterSyscacheCallback(PROCOID, function_changed, 0);
-		listening = true;
-	}
-
 	version = installed_version();
 	if (version && strcmp(version, LIBRARY_VERSION) != 0)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

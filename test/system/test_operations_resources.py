@@ -66,7 +66,8 @@ def test_shipping_goes_on_while_a_batch_outlasts_its_turn(new_cluster, topic):
     numbers.set_up(db, topic)
     db.sql("""CREATE FUNCTION handle(backlog[]) RETURNS void LANGUAGE sql AS
                 'SELECT pg_advisory_xact_lock(1)';
-              SELECT pg_advisory_lock(1), pulsar.create_pipe('p', 'backlog', handler => 'handle')""")
+              SELECT pg_advisory_lock(1);
+              SELECT pulsar.create_pipe('p', 'backlog', handler => 'handle')""")
     numbers.publish(db, 1, 1)
     poll(lambda: db.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
     since = other.value("SELECT now() FROM pulsar.publish(%s, 'x')", topic)
