@@ -122,6 +122,25 @@ class Cluster:
         self.stop()
         self.start()
 
+    def freeze(self, pid: int) -> None:
+        """Stops a background process in its sleep, when it holds no lock. SIGCONT resumes it."""
+        status = Path(f"/proc/{pid}/status")
+        asleep = (
+            "SELECT wait_event_type IN ('Activity', 'Extension') FROM pg_stat_activity"
+            " WHERE pid = %s"
+        )
+
+        def frozen() -> bool:
+            poll(lambda: self.admin.value(asleep, pid))
+            os.kill(pid, signal.SIGSTOP)
+            poll(lambda: "State:\tT" in status.read_text())
+            if self.admin.value(asleep, pid):
+                return True
+            os.kill(pid, signal.SIGCONT)
+            return False
+
+        poll(frozen)
+
     def client(self, program: str, *arguments: object) -> str:
         """Runs one of the installation's client programs, and returns its output."""
         return run(self.bindir / program, *arguments)

@@ -60,6 +60,10 @@ class Database(Session):
         encoded = json.dumps(options, default=str) if options else None
         self.sql("SELECT pulsar.connect(%s, %s, %s)", url, admin_url, encoded)
 
+    def shorten_timeouts(self) -> None:
+        """Of the connected cluster. Call it after set-up, which a busy broker takes longer over."""
+        self.sql("ALTER SERVER cluster OPTIONS (connect_timeout '2 s', request_timeout '3 s')")
+
     def create_topic(self, topic: str, partitions: int = 0, subscription: str = "s") -> None:
         """The subscription keeps the messages, whatever the retention."""
         self.sql("SELECT pulsar.create_topic(%s, partitions => %s)", topic, partitions)

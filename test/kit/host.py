@@ -1,5 +1,6 @@
 """What the kit needs of the machine: the checkout's scripts, ports, a directory and signals."""
 
+import os
 import signal
 import subprocess
 import tempfile
@@ -16,8 +17,16 @@ def run(*command: object) -> str:
 
 
 def free_ports() -> int:
-    """Returns the first of ten free ports."""
-    return int(run(ROOT / "scripts/free-ports"))
+    """Returns the first of ten free ports.
+
+    Each of pytest's workers has its own share, since a starting broker's ports still look free.
+    """
+    shares = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    ours = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % shares
+    while True:
+        first = int(run(ROOT / "scripts/free-ports"))
+        if first // 10 % shares == ours:
+            return first
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from kit.secrets import Files
 
 @pytest.fixture
 def proxied_db(broker, proxy, db):
-    """`db`, whose binary protocol goes through `proxy`, and which gives up on it quickly."""
-    db.connect(proxy.url, broker.admin_url, connect_timeout="2 s", request_timeout="3 s")
+    """`db`, whose binary protocol goes through `proxy`."""
+    db.connect(proxy.url, broker.admin_url)
     return db
 
 

@@ -13,7 +13,9 @@ from kit.secrets import web_server
 
 PUBLISH = "SELECT pulsar.publish(%s, %s::text)"
 READ = "SELECT convert_from(payload, 'UTF8') FROM pulsar.read(%s)"
-LIFETIME = 4  # seconds, of the tokens that are to expire in use
+# Seconds, of the tokens that are to expire in use. However late one is issued, it must outlast
+# the 3 s for which an OAuth2 token is kept.
+LIFETIME = 8
 
 
 @pytest.fixture(scope="module")

@@ -44,6 +44,8 @@ def test_fault_in_mid_scan_never_shortens_it(proxy, proxied_db, topic, fault):
         "INSERT INTO log SELECT n, repeat(md5(n::text), 10) FROM generate_series(1, %s) n", count
     )
     db.flush()
+    if fault == "stall":
+        db.shorten_timeouts()
 
     assert db.value("BEGIN; DECLARE scan CURSOR FOR SELECT n FROM log; FETCH scan") == 1
     getattr(proxy, fault)()

@@ -61,8 +61,7 @@ def test_worker_keeps_out_of_a_restore(db, topic):
         pass
     db.foreign_table("log", "n int", topic=topic)
     db.sql("INSERT INTO log VALUES (1)")
-    stalled = "SELECT last_error FROM pulsar.status WHERE kind = 'publish' AND state <> 'ok'"
-    assert "restored a dump" in poll(lambda: db.column(stalled))[0]
+    poll(lambda: "restored a dump" in db.last_error())
 
     restorer.close()
     db.flush()
@@ -111,12 +110,8 @@ def test_full_disk_loses_nothing(new_cluster, topic):
     db.cluster.start()
 
     db.sql("INSERT INTO log VALUES (1), (2)")
-    stalled = (
-        "SELECT backlog, last_error FROM pulsar.status WHERE kind = 'publish' AND state <> 'ok'"
-    )
-    [(backlog, error)] = poll(lambda: db.sql(stalled))
-    assert backlog == 2
-    assert "No space left on device" in error
+    poll(lambda: "No space left on device" in db.last_error())
+    assert db.value("SELECT backlog FROM pulsar.status WHERE kind = 'publish'") == 2
     with pytest.raises(psycopg.errors.DiskFull):
         db.sql("SELECT pulsar.flush('100 ms')")
 

@@ -125,7 +125,8 @@ def test_consuming_across_faults(request, engine, engine_db, faults, topic):
               SELECT * FROM pulsar.consume(NULL::backlog, 3333, '1 s') RETURNING true"""
 
     def take_some():
-        with suppress(psycopg.errors.ConnectionFailure):  # the broker is on its way back
+        # The broker is on its way back, or has yet to notice that our last consumer is gone.
+        with suppress(psycopg.errors.ConnectionFailure, psycopg.errors.ObjectInUse):
             return db.sql(take)
 
     for fault in faults:

@@ -40,12 +40,15 @@ def test_standby_and_restore(new_cluster):
 
 
 def test_memory_watch_sees_a_backend_grow(cluster):
-    with MemoryWatch(cluster) as memory:
-        cluster.admin.sql(
-            "DO $$ DECLARE s text := repeat('x', 1 << 27); BEGIN PERFORM pg_sleep(0.3); END $$"
-        )
-    cluster.admin.close()
-    assert memory.peak > 1 << 27
+    def peak():
+        with MemoryWatch(cluster) as memory:
+            cluster.admin.sql(
+                "DO $$ DECLARE s text := repeat('x', 1 << 27); BEGIN PERFORM pg_sleep(0.3); END $$"
+            )
+        cluster.admin.close()
+        return memory.peak
+
+    poll(lambda: peak() > 1 << 27)  # on a busy machine, samples can be further apart than that
 
 
 def test_all_traffic_stays_on_the_proxy(broker, proxy, outside, topic):

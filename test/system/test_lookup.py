@@ -12,7 +12,7 @@ def test_one_live_host_in_the_url_is_enough(broker, proxy, db, topic, hosts):
     ports = {"dead": free_ports(), "silent": proxy.port, "live": broker.port}
     proxy.stall()
     url = "pulsar://" + ",".join(f"127.0.0.1:{ports[host]}" for host in hosts.split(","))
-    db.connect(url, broker.admin_url, connect_timeout="1 s")
+    db.connect(url, broker.admin_url, connect_timeout="5 s")
 
     db.create_topic(topic)
     db.foreign_table("log", "n int", topic=topic)

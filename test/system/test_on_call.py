@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psycopg
 import pulsar
@@ -33,6 +34,17 @@ def publish(db, topic, count=1, server=None):
         server,
         count,
     )
+
+
+def publish_once_admitted(db, topic, count):
+    """An outbox that was found full is not measured again at once."""
+
+    def admitted():
+        with suppress(psycopg.errors.ConfigurationLimitExceeded):
+            publish(db, topic, count)
+            return True
+
+    poll(admitted)
 
 
 def drain(db, topic):
@@ -170,6 +182,7 @@ def test_warns_of_an_operators_skip(broker, broker_db, topic):
 
     broker.rest("POST", f"{rest_name(topic)}/subscription/s/skip_all")
     poll(lambda: "skipped" in warning(broker_db, topic, "subscription"))
+    poll(lambda: status(broker_db, "backlog", topic, "subscription") == (0,))
     assert drain(broker_db, topic) == 0
 
 
@@ -203,12 +216,7 @@ def test_stopped_worker_shows(db, topic):
     assert drain(db, topic) == 1
     poll(lambda: "subscriptions to feed: 1" in db.value(activity, pid))
 
-    poll(
-        lambda: db.value(
-            "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s", pid
-        )
-    )
-    os.kill(pid, signal.SIGSTOP)
+    db.cluster.freeze(pid)
     try:
         publish(db, topic)
         poll(
@@ -238,12 +246,12 @@ def test_settings(new_cluster, broker, proxy, topic):
         db.sql("SELECT pulsar.tenants()")
     with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="outbox is full"):
         publish(db, topic, 1000)
-    publish(db, topic, 200)
+    publish_once_admitted(db, topic, 200)
     with pytest.raises(psycopg.errors.ConfigurationLimitExceeded):
         publish(db, topic)
 
     assert db.value("SELECT pulsar.discard_outbox(%s)", topic) == 200
-    publish(db, topic, 2)
+    publish_once_admitted(db, topic, 2)
     assert broker.received(topic) == 200
     reconfigure(cluster, "pulsar.network", "on")
     db.flush()

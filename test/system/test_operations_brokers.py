@@ -49,7 +49,7 @@ def test_skip_while_the_database_is_down(broker, broker_db, outside, topic, kind
 
     numbers.publish(db, 4, 4)
     assert take_next(db) == [4]
-    assert "skipped" in db.warning()
+    poll(lambda: "skipped" in db.warning())
 
     db.sql("SELECT pulsar.seek(%s, 's', '-infinity')", topic)
     assert take_next(db) == [1, 2, 3, 4]
@@ -93,7 +93,7 @@ def test_reset_by_an_operator(broker, broker_db, topic, attached):
 
     numbers.publish(db, 3, 3)
     assert take_next(db) == [3]
-    assert "pulsar.seek()" in db.warning()
+    poll(lambda: "pulsar.seek()" in db.warning())
     poll(lambda: broker.backlog(topic) == 0)
 
 
@@ -129,7 +129,7 @@ def test_topic_deleted_and_made_again(broker, proxy, proxied_db, outside, topic)
     db.flush()
     assert take_next(db) == [4]
     assert len(outside.read(topic)) == 1
-    assert "deletion of their topic" in db.warning()
+    poll(lambda: "deletion of their topic" in db.warning())
     assert guarantee(db) == "at least once"
 
 
@@ -187,6 +187,7 @@ def test_deduplication_off_repeats_but_loses_nothing(broker, proxy, proxied_db, 
     proxy.cut()
     proxy.release()
     numbers.publish(db, 4, 4)
+    db.flush()
     assert take_next(db) == [1, 2, 3, 2, 3, 4]
 
 

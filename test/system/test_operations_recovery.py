@@ -41,7 +41,7 @@ def test_asynchronous_commit_is_flushed_first(broker, new_cluster, outside, topi
     db.sql("CHECKPOINT")
     writer = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'WalWriterMain'"
     [pid] = poll(lambda: db.column(writer))
-    os.kill(pid, signal.SIGSTOP)
+    cluster.freeze(pid)
     try:
         if step == "send":
             db.sql("INSERT INTO sink VALUES (2); INSERT INTO log VALUES (2)")
@@ -170,6 +170,7 @@ def test_promoted_standby_that_lost_nothing(broker, new_cluster, topic):
     db = Database(new_cluster(standby_of=primary.cluster), primary.name)
     numbers.publish(primary, 1, 2)
     assert numbers.take(primary) == [1, 2]
+    await_replay(db, primary)  # a shutdown waits only for a standby that has connected
     primary.cluster.stop()
 
     db.sql("SELECT pg_promote()")

@@ -44,6 +44,8 @@ def test_worker_takes_the_first_slot_that_comes_free(new_cluster, topic):
     pid = hog.value("SELECT pg_backend_pid()")
     hog.sql("SELECT set_config(name, 'on', false) FROM pg_settings WHERE name ~ %s", FORCE_PARALLEL)
     poll(lambda: not db.sql("SELECT 1 FROM pg_stat_activity WHERE backend_type = 'pulsar worker'"))
+    # A slot comes free a little after its process has left that view.
+    poll(lambda: "Workers Launched: 1" in str(hog.sql("EXPLAIN ANALYZE SELECT 1")))
 
     with ThreadPoolExecutor() as pool:
         pool.submit(hog.sql, "SELECT pg_sleep(100)")
@@ -148,6 +150,9 @@ def test_full_disk_stalls_until_there_is_room(new_cluster, connect, scratch, top
     db.sql("CREATE EXTENSION pulsar")
     connect(db)
     numbers.set_up(db, topic)
+
+    # A held snapshot keeps the worker's vacuum from making room.
+    db.session().sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
 
     # The messages commit as the disk fills, so the worker meets them with no room.
     db.sql("BEGIN")

@@ -7,7 +7,7 @@ from kit.broker import full_name
 from kit.database import Database
 from kit.polling import poll
 
-# Above the timeouts of proxied_db and below their defaults, so ignoring them gives 57014.
+# Above the shortened timeouts and below their defaults, so ignoring them gives 57014.
 PATIENCE = "SET statement_timeout = '20 s'"
 
 
@@ -30,6 +30,7 @@ def test_commits_succeed_and_status_says_why_nothing_moves(proxied_db, outage, o
             full_name(topic),
         )
 
+    db.shorten_timeouts()
     begin()
     db.sql(PATIENCE)
     db.sql("SELECT pulsar.publish(%s, n::text) FROM generate_series(1, 3) n", topic)
@@ -57,6 +58,7 @@ def test_reads_fail_with_08006(broker, proxied_db, outage, outside, topic, query
     db.foreign_table("log", "n int", topic=topic)
     db.foreign_table("backlog", "n int", topic=topic, subscription="s")
 
+    db.shorten_timeouts()
     begin()
     db.sql(PATIENCE)
     with pytest.raises(psycopg.errors.ConnectionFailure):

@@ -81,8 +81,7 @@ def test_nothing_is_sent_before_a_synchronous_standby_has_it(broker, new_cluster
     db.connect(broker.url, broker.admin_url)
     db.create_topic(topic)
     db.sql("SELECT pulsar.publish(%s, 'x')", topic)
-    stalled = "SELECT last_error FROM pulsar.status WHERE kind = 'publish' AND state <> 'ok'"
-    assert "synchronous standby" in poll(lambda: db.column(stalled))[0]
+    poll(lambda: "synchronous standby" in db.last_error())
     assert broker.received(topic) == 0
 
     new_cluster(standby_of=db.cluster)
@@ -94,8 +93,7 @@ def test_open_transaction_holds_up_only_its_own_topic(db):
     creator = db.session()
     creator.sql("BEGIN; SELECT pulsar.create_topic('contended')")
     db.sql("SELECT pulsar.publish('contended', 1)")
-    stalled = "SELECT last_error FROM pulsar.status WHERE kind = 'publish' AND state <> 'ok'"
-    assert "lock timeout" in poll(lambda: db.column(stalled))[0]
+    poll(lambda: "lock timeout" in db.last_error())
 
     db.sql("SELECT pulsar.publish('other', 2)")
     db.sql("SELECT pulsar.flush(topic => 'other')")

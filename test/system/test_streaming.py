@@ -35,7 +35,7 @@ def stall_midway(db, topic):
     holder = db.session()
     holder.sql("BEGIN; SELECT FROM accounts WHERE id = %s FOR UPDATE", HELD)
     db.sql("SELECT pulsar.publish_table('accounts', %s, backfill => true)", topic)
-    poll(lambda: status(db, "state") == [("retrying",)])
+    poll(lambda: status(db, "state, last_error ~ 'is locked'") == [("retrying", True)])
     return holder
 
 
@@ -171,6 +171,7 @@ def test_it_keeps_pace_with_shipping_in_little_memory(db, topic):
     with MemoryWatch(db.cluster) as memory:
         db.sql("SELECT pulsar.publish_table('noisy', %s, backfill => true)", topic)
         poll(lambda: db.value("SELECT sum(pg_column_size(data)) >= 8e6 FROM pulsar._outbox"))
+        poll(lambda: db.sql("SELECT 1 FROM pulsar._activity() WHERE last_error ~ 'paused'"))
         with pytest.raises(psycopg.Error, match="paused"):
             db.sql("SELECT pulsar.flush('500 ms')")
         assert status(db, "total_messages")[0][0] < count / 5
@@ -216,5 +217,4 @@ def test_the_database_can_have_a_default_role(db, topic):
     db.kill_worker()
     churn.fill(db, 10)
     db.sql("SELECT pulsar.publish_table('accounts', %s, backfill => true)", topic)
-    db.sql("SELECT pulsar.flush('10 s')")
     assert [key for _, key, _ in changes(db, topic)] == KEYS[:10]

@@ -54,8 +54,9 @@ def latest(db, topic):
 
 
 @contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
+def frozen_worker(db):
+    pid = db.worker()
+    db.cluster.freeze(pid)
     try:
         yield
     finally:
@@ -241,7 +242,7 @@ def test_another_tool_makes_the_topic_again(broker, broker_db, outside, topic):
     fields = latest(db, topic)["fields"]
     swapped = {"type": "record", "name": "Row", "fields": fields[::-1]}
 
-    with frozen(db.worker()):
+    with frozen_worker(db):
         broker.rest("DELETE", f"{rest_name(topic)}?force=true")
         broker.create_topic(topic)
         send(outside, topic, swapped, {"a": "a2", "b": "b2"})
