@@ -25,7 +25,10 @@
  */
 #define SERIAL_QUIET_MS 2000
 #define SHARED_QUIET_MS 1000
+
+/* The log is asked for its bounds this often meanwhile.  Time without an answer is not quiet. */
 #define QUIET_BOUNDS_MS 100
+#define MAX_PAUSE_US (3 * QUIET_BOUNDS_MS * INT64CONST(1000))
 
 #define SWEEP_PAUSE_US 10 /* for each entry that the last sweep had to leave */
 #define MAX_REPLAYS 1000  /* in a window at once */
@@ -325,6 +328,8 @@ take_bounds(PulsarFeed *feed, PulsarBounds bounds, TimestampTz now)
 	if (pulsar_before(feed->live.bounds.end, bounds.end) &&
 		feed->live.reached_round == feed->live.answered.number)
 		feed->live.quiet_since = now;
+	feed->live.quiet_since +=
+		Max(now - Max(feed->live.bounds_at, feed->live.quiet_since) - MAX_PAUSE_US, 0);
 	pulsar_ranges_add(&feed->live.told, PULSAR_FIRST_POSITION, bounds.floor);
 	feed->live.verified |= !pulsar_before(bounds.floor, ours);
 	feed->live.bounds = bounds;
@@ -337,7 +342,7 @@ take_bounds(PulsarFeed *feed, PulsarBounds bounds, TimestampTz now)
 static void
 ask_for_bounds(PulsarFeed *feed, PulsarPass *pass, PulsarRound round)
 {
-	bool waiting = feed->live.reached_round < feed->live.goal_round.number && !feed->transactional;
+	bool waiting = feed->live.reached_round < feed->live.goal_round.number;
 	TimestampTz again_at = TimestampTzPlusMilliseconds(
 		Max(feed->live.bounds_at, feed->live.quiet_since), QUIET_BOUNDS_MS);
 	PulsarBounds bounds;
@@ -377,9 +382,13 @@ has_reached(PulsarFeed *feed, PulsarPass *pass, PulsarPosition end)
 	if (!wanted && feed->live.verified)
 		return true;
 
-	if (!feed->live.hungry ||
-		!pulsar_due(pass, TimestampTzPlusMilliseconds(feed->live.quiet_since, quiet)))
+	if (!feed->live.hungry)
 		return false;
+	if (!TimestampDifferenceExceeds(feed->live.quiet_since, feed->live.bounds_at, quiet))
+	{
+		pulsar_again_in(pass, QUIET_BOUNDS_MS);
+		return false;
+	}
 	feed->live.abandoned = end;
 	return true;
 }

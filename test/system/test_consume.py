@@ -1,5 +1,7 @@
 """Reads are complete, and the broker hears of consuming only after its commit."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import psycopg
 import pytest
 
@@ -32,6 +34,20 @@ def test_slow_broker_gives_the_whole_count(proxy, proxied_db, topic):
     proxy.delay = 0.1
     proxied_db.sql("INSERT INTO log SELECT generate_series(1, 5000)")
     assert proxied_db.value("SELECT count(*) FROM log") == 5000
+
+
+def test_stalled_broker_is_not_taken_for_a_quiet_one(proxy, proxied_db, outside, topic):
+    """The stall is longer than a shared subscription waits for what others may have taken."""
+    db = proxied_db
+    db.sql("SELECT pulsar.create_subscription(%s, 's', 'shared')", topic)
+    outside.produce(topic, [{"content": bytes(1_000_000)}])
+    proxy.tear(10_000)
+    with ThreadPoolExecutor() as pool:
+        taken = pool.submit(db.value, "SELECT count(*) FROM pulsar.receive(%s, 's')", topic)
+        poll(lambda: proxy.is_holding("replies"))
+        wait([taken], timeout=1.5)
+        proxy.release()
+        assert taken.result() == 1
 
 
 @pytest.mark.parametrize("fault", ["stall", "cut"])

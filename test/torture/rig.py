@@ -58,11 +58,15 @@ class Rig:
         self.db = Database.create(self.cluster)
         if brokers:
             url = (proxy or brokers[0]).url
-            self.db.connect(url, brokers[0].admin_url, connect_timeout="2 s", request_timeout="5 s")
+            self.db.connect(url, brokers[0].admin_url)
         self.db.sql(Path(__file__).with_name("schema.sql").read_text())
         self.db.sql("INSERT INTO lanes SELECT generate_series(0, %s - 1)", LANES)
         for topic, partitions in TOPICS.items():
             self._create(topic, partitions)
+        if brokers:
+            self.db.sql(
+                "ALTER SERVER cluster OPTIONS (connect_timeout '2 s', request_timeout '5 s')"
+            )
 
     def close(self) -> None:
         for cluster in self.clusters:
