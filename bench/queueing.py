@@ -78,6 +78,11 @@ def embedded_out(trial: Trial) -> float:
     return drain(trial, f"SELECT count(_payload) FROM pulsar.consume(NULL::backlog, {BATCH})")
 
 
+def embedded_out_at_once(trial: Trial) -> float:
+    embedded_in(trial)
+    return drain(trial, f"SELECT count(_payload) FROM pulsar.consume(NULL::backlog, {trial.n})")
+
+
 def steady(trial: Trial) -> float:
     """Fails unless the extension's tables return to about their first size."""
     db = trial.db
@@ -111,6 +116,7 @@ GROUPS = [
         [
             Case("pgmq pop", pgmq_out, ("pgmq",)),
             Case("PgQ, in one batch", pgq_out, ("pgq",)),
+            Case("pulsar, in one batch", embedded_out_at_once),
             Case(OURS, embedded_out),
         ],
         (faster(5, "pgmq"), faster(2, "PgQ")),

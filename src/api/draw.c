@@ -14,6 +14,7 @@
 #include "utils/memutils.h"
 
 #include "api/attach.h"
+#include "api/bookmark.h"
 #include "api/cause.h"
 #include "api/draw.h"
 #include "api/fetch.h"
@@ -110,9 +111,12 @@ static void
 emit_spans(Drawing *drawing, const Tap *tap, const PulsarPortion *portion, const PulsarEntry *entry)
 {
 	PulsarReceived received;
+	PulsarBookmark *bookmark =
+		pulsar_bookmark_open(&received, tap->attendance.target->topic.full, portion->partition,
+							 entry, ((PulsarSpan *) linitial(portion->spans))->first,
+							 ((PulsarSpan *) llast(portion->spans))->end);
 	ListCell *cell;
 
-	pulsar_received_open(&received, tap->attendance.target->topic.full, portion->partition, entry);
 	received.leased = true;
 	MemoryContextSwitchTo(drawing->row_context);
 	foreach(cell, portion->spans)
@@ -128,6 +132,7 @@ emit_spans(Drawing *drawing, const Tap *tap, const PulsarPortion *portion, const
 			MemoryContextReset(drawing->row_context);
 		}
 	}
+	pulsar_bookmark_keep(bookmark, &received);
 }
 
 static void

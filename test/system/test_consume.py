@@ -1,5 +1,6 @@
 """Reads are complete, and the broker hears of consuming only after its commit."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import psycopg
@@ -100,3 +101,45 @@ def test_brokers_backlog_follows_commits(broker, broker_db, outside, topic, take
     assert db.column(take) == numbers
     poll(lambda: broker.backlog(topic) == 0)
     assert db.column("TABLE backlog") == []
+
+
+def test_batches_taken_in_parts_and_out_of_turn(db, topic):
+    """A session resumes a batch where it left off, which must not show."""
+    chance, count = random.Random(1), 3000
+    db.sql("SELECT pulsar.create_topic(%s, partitions => 6)", topic)
+    db.sql(
+        """SELECT pulsar.create_subscription(%s, 's', 'shared', policies => '{"backoff": 0}')""",
+        topic,
+    )
+    db.foreign_table("backlog", "n int, _key text", topic=topic, subscription="s")
+    db.sql(
+        "SELECT pulsar.publish(%s, jsonb_build_object('n', n), n) FROM generate_series(1, %s) n",
+        topic,
+        count,
+    )
+
+    sessions, taken = [db.session(), db.session()], []
+    while len(taken) < count:
+        session, commit = chance.choice(sessions), chance.random() < 0.8
+        session.sql("BEGIN")
+        rows = session.sql(
+            "SELECT * FROM pulsar.consume(NULL::backlog, %s, '1 min')", chance.randint(1, 40)
+        )
+        session.sql("COMMIT" if commit else "ROLLBACK")
+        taken += rows if commit else []
+    assert sorted(taken) == [(n, str(n)) for n in range(1, count + 1)]
+
+
+def test_bad_byte_is_found_wherever_it_is_in_a_text(db, topic):
+    """Plain text is recognized a word at a time."""
+    payloads = [
+        b"a" * at + odd + b"z" * (size - at)
+        for size in range(26)
+        for at in range(size + 1)
+        for odd in (b"\x00", b"\x80", b"\xff", b"\x01", b"\x7f", "é".encode())
+    ]
+    db.create_topic(topic)
+    db.foreign_table("log", "_payload text", topic=topic, on_error="null")
+    db.sql("SELECT pulsar.publish(%s, p) FROM unnest(%s::bytea[]) p", topic, payloads)
+    texts = [each.decode(errors="replace") for each in payloads]
+    assert db.column("TABLE log") == [None if {"\0", "\ufffd"} & set(t) else t for t in texts]
