@@ -11,7 +11,7 @@
 #include "store/shared.h"
 #include "worker/pace.h"
 
-#define DOZE_MS 20
+#define DOZE_MS 50
 
 /* Each commit adds this much time to a debt, which time pays off.  A storm runs it up. */
 #define COMMIT_US 1000

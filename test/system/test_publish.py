@@ -40,6 +40,21 @@ def test_commit_prepared_is_shipped_unasked(broker, broker_db, topic):
     assert poll(lambda: broker.received(topic)) == 1
 
 
+def test_last_commit_of_a_storm_ships_unasked(engine_db, stored, topic):
+    """The worker dozes in a storm, and commits do not wake it."""
+    db, count = engine_db, 3000
+    db.create_topic(topic)
+    db.sql("SET synchronous_commit = off")
+    db.sql(
+        """DO $$ BEGIN FOR n IN 1 .. %s LOOP
+             PERFORM pulsar.publish(%s, n::text); COMMIT;
+           END LOOP; END $$""",
+        *(count, topic),
+    )
+    poll(lambda: not db.value("SELECT count(*) FROM pulsar._outbox"))
+    assert [text for _, text in stored(topic)] == [str(n) for n in range(1, count + 1)]
+
+
 def test_large_savepoint_rolls_back_alone(engine_db, stored, topic):
     """Several megabytes leave the backend's buffer before the savepoint's fate is known."""
     engine_db.create_topic(topic)
