@@ -240,7 +240,7 @@ PulsarPublication *
 pulsar_publication(Relation table, const Trigger *trigger)
 {
 	PulsarPublication *publication = palloc0(sizeof(PulsarPublication));
-	TupleDesc desc = RelationGetDescr(table);
+	TupleDesc desc = CreateTupleDescCopyConstr(RelationGetDescr(table));
 	PulsarTriggerArguments arguments;
 	ListCell *cell;
 

@@ -128,9 +128,12 @@ fire(FunctionCallInfo fcinfo, bool only_latest)
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("pulsar.publish_row() can only be called as a trigger"));
-	if (fcinfo->flinfo->fn_extra == NULL)
-		fcinfo->flinfo->fn_extra = pulsar_borrow_publisher(event, fcinfo->flinfo->fn_mcxt);
-	loan = fcinfo->flinfo->fn_extra;
+
+	/* When a procedure's COMMIT fires a deferred one, fn_mcxt lasts as long as the procedure. */
+	if (event->tg_trigger->tgdeferrable)
+		loan = pulsar_borrow_publisher(event, CurrentMemoryContext);
+	else if ((loan = fcinfo->flinfo->fn_extra) == NULL)
+		loan = fcinfo->flinfo->fn_extra = pulsar_borrow_publisher(event, fcinfo->flinfo->fn_mcxt);
 
 	loan->in_use = true;
 	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))

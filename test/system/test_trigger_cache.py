@@ -73,3 +73,20 @@ def test_few_are_kept_and_none_that_is_large_or_has_failed(db, topic):
     assert session.value(KEPT) == 0
     session.sql("INSERT INTO t SELECT generate_series(1, 1000)")
     assert session.value(KEPT) == 32
+
+
+@pytest.mark.parametrize("timing", ["NOT DEFERRABLE", "INITIALLY DEFERRED"])
+def test_procedure_that_commits_reuses_one(db, topic, timing):
+    db.create_topic(topic)
+    db.sql(
+        f"""CREATE TABLE t (n int);
+            CREATE CONSTRAINT TRIGGER publish AFTER INSERT ON t {timing}
+              FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row(%s)""",
+        topic,
+    )
+    db.sql(
+        f"""DO $$ BEGIN FOR n IN 1 .. 50 LOOP INSERT INTO t VALUES (n), (-n); COMMIT; END LOOP;
+                        CREATE TABLE kept AS {KEPT}; END $$"""
+    )
+    assert db.value("TABLE kept") == 1
+    assert db.value("SELECT count(DISTINCT payload) FROM pulsar.read(%s)", topic) == 100
