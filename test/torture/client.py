@@ -154,7 +154,7 @@ class Client(threading.Thread):
         count, padding = self._random.choice([1, 1, 3, 10, 60]), 0
         if self._chance(0.01):
             count, padding = 30, 50_000
-        elif self._rig.heavy and self._chance(0.1):
+        elif self._rig.heavy and self._chance(0.07):
             count = 2000
         first, self._next_id = self._next_id, self._next_id + count
         lane = self._random.randrange(LANES)

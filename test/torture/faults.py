@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import psycopg
 
@@ -74,7 +75,10 @@ def any_backend(rig: Rig, chance: random.Random) -> int:
 
 
 def kill(pid: int) -> bool:
-    with suppress(ProcessLookupError):
+    """Stops it first, since one that is exiting would take the signal and cause no reset."""
+    with suppress(ProcessLookupError, FileNotFoundError):
+        os.kill(pid, signal.SIGSTOP)
+        poll(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text())
         os.kill(pid, signal.SIGKILL)
         return True
     return False
