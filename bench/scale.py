@@ -1,4 +1,4 @@
-"""The time of a message, in and out again, at a large size and at a tenth of it."""
+"""The time and memory of a message, in and out again, at a large size and at a tenth of it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,7 @@ from trial import Trial, expect, timed
 
 BATCH = 100_000
 MEMORY = 100 << 20  # for any process, at either size
+GROWTH = 1.5  # of the time and the memory of a message
 
 # Is given a database with the extension, and 1 or 10. Returns its seconds and its messages.
 Work = Callable[[Trial, int], tuple[float, int]]
@@ -64,27 +65,31 @@ def backlog(trial: Trial, tenths: int) -> tuple[float, int]:
     return round_trip(trial, "'t'", tenths, trial.n)
 
 
-def each_message(work: Work, on_broker: bool, tenths: int, trial: Trial) -> float:
+def each_message(
+    work: Work, on_broker: bool, shares: dict[int, float], tenths: int, trial: Trial
+) -> float:
+    """`shares` has the latest memory for each message, by size."""
     if on_broker:
         trial.use_broker()
     else:
         trial.db.sql("CREATE EXTENSION pulsar")
     with MemoryWatch(trial.rig.cluster) as memory:
         seconds, count = work(trial, tenths)
-    if memory.peak > MEMORY:
+    share = shares[tenths] = memory.peak / count
+    if memory.peak > MEMORY or share > GROWTH * shares.get(1, share):
         raise RuntimeError(f"a process of the server grew to {memory.peak >> 20} MB")
     return seconds / count
 
 
-GROUPS = [
-    Group(
+def group(work: Work, on_broker: bool) -> Group:
+    measure = partial(each_message, work, on_broker, {})
+    return Group(
         f"scale-{work.__name__}{'' if on_broker else '-embedded'}",
-        [
-            Case("at a tenth of the size", partial(each_message, work, on_broker, 1)),
-            Case(OURS, partial(each_message, work, on_broker, 10)),
-        ],
-        (within(1.5, "tenth"),),
+        [Case("at a tenth of the size", partial(measure, 1)), Case(OURS, partial(measure, 10))],
+        (within(GROWTH, "tenth"),),
     )
-    for work in (topics, partitions, backlog)
-    for on_broker in (False, True)
+
+
+GROUPS = [
+    group(work, on_broker) for work in (topics, partitions, backlog) for on_broker in (False, True)
 ]
