@@ -850,8 +850,11 @@ BEGIN
     END IF;
     given := pulsar._alter_mapping(server, given);
 
-    -- Options that are not mentioned stay, and a JSON null removes one.
+    -- Options that are not mentioned stay, and a JSON null removes one.  A new URL may be another cluster's.
     SELECT s.options INTO kept FROM pulsar._servers s WHERE s.server = _connect.server;
+    IF admin_url IS NULL AND url = kept->>'url' THEN
+        given := given - 'admin_url';
+    END IF;
     SELECT string_agg(CASE WHEN value IS NULL THEN format('DROP %I', key)
                            WHEN kept ? key THEN format('SET %I %L', key, value)
                            ELSE format('ADD %I %L', key, value) END, ', ') INTO changes
@@ -2907,7 +2910,9 @@ COMMENT ON FUNCTION pulsar.revoke_access IS 'Undoes the grant_access that had th
 
 CREATE VIEW pulsar.grants WITH (security_barrier) AS
 SELECT g.server COLLATE "default", privilege COLLATE "default", scope COLLATE "default" AS topic,
-       nullif(subscription, '') COLLATE "default" AS subscription, grantee
+       nullif(subscription, '') COLLATE "default" AS subscription, grantee,
+       (SELECT s.owner::regrole FROM pulsar._servers s
+        WHERE s.server = CASE g.server WHEN 'embedded' THEN 'pulsar' ELSE g.server END)
 FROM pulsar._grants g JOIN pg_catalog.pg_roles r ON r.oid = g.grantee
 WHERE pg_catalog.pg_has_role(r.oid, 'USAGE')
    OR EXISTS (SELECT FROM pulsar._servers s

@@ -57,6 +57,14 @@ SELECT pulsar.connect(:'url' || replace(:'url', 'pulsar://', ','), :'admin_url' 
                       '{"request_timeout": 60, "tcp_nodelay": null}') \gset
 TABLE options;
 
+-- An admin_url that is left out stays only as long as the url does.
+BEGIN;
+SELECT pulsar.connect(:'url' || replace(:'url', 'pulsar://', ',')) \gset
+SELECT admin_url IS NOT NULL FROM pulsar.servers WHERE server = 'cluster';
+SELECT pulsar.connect(:'url') \gset
+SELECT admin_url IS NOT NULL FROM pulsar.servers WHERE server = 'cluster';
+ROLLBACK;
+
 -- One name, on two servers, is two topics.  SERVER pulsar follows the default.
 CREATE SERVER local FOREIGN DATA WRAPPER pulsar;
 SELECT pulsar.create_subscription('sides', 'main'), pulsar.create_subscription('sides', 'main', server => 'embedded');

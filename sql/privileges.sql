@@ -27,7 +27,7 @@ SELECT p.oid::regprocedure FROM pg_proc p JOIN pg_language l ON l.oid = prolang
 SELECT pulsar.grant_access('read', 'public/default/priv-a', 'regress_team'),
        pulsar.grant_access('consume', 'priv-*', 'regress_user', 'other') \gset
 SET ROLE regress_user;
-SELECT privilege, topic, subscription, grantee FROM pulsar.grants ORDER BY 1;
+SELECT privilege, topic, subscription, grantee, owner = session_user::regrole FROM pulsar.grants ORDER BY 1;
 SELECT count(*) FROM unnest('{priv-a,persistent://public/default/priv-a,priv-a-partition-1}'::text[]) name, pulsar.read(name);
 SELECT count(*) FROM pulsar.read('priv-secret'); \echo :SQLSTATE
 \set VERBOSITY terse
