@@ -121,8 +121,9 @@ read_pipe(const PulsarScan *scan)
 		pipe->mode++;
 	if (DatumGetInt32(scan->values[PIPE_VERSION]) != FORMAT_VERSION ||
 		pulsar_mode_names[pipe->mode] == NULL)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("pipe \"%s\" was made by another version of the extension", pipe->name));
+		ereport(
+			ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("could not read pipe \"%s\": its format is of an unknown version", pipe->name));
 	pipe->batch_size = DatumGetInt64(scan->values[PIPE_BATCH_SIZE]);
 	while (array_iterate(names, &name, &isnull) && !isnull)
 		pipe->omitted = lappend(pipe->omitted, TextDatumGetCString(name));

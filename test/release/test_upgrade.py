@@ -45,6 +45,9 @@ EMBEDDED = [
        SELECT pulsar.create_pipe('a', 'a', target => 'mirror', mode => 'mirror');
        SELECT pulsar.create_pipe('b', 'b', handler => 'handle');
        INSERT INTO accounts VALUES (1)""",
+    """SELECT pulsar.create_subscription('events', 's'); CREATE TABLE events (id int, kind text);
+       CREATE TRIGGER publish AFTER INSERT ON events
+         FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row('events', 'key=kind', 'columns=id')""",
     "CREATE ROLE app; SELECT pulsar.grant_access('publish', 'num*', 'app')",
 ]
 
@@ -129,6 +132,9 @@ class Data:
 
         db.sql("SELECT pulsar.replay_dead_letter(id) FROM pulsar.dead_letters")
         assert db.column("SELECT payload FROM pulsar.receive('jobs', 's', 9, '60 s')") == [b"hard"]
+
+        db.sql("INSERT INTO events VALUES (1, 'a')")
+        assert db.sql("SELECT key, value FROM pulsar.read('events')") == [("a", {"id": 1})]
 
         db.sql("INSERT INTO accounts VALUES (4)")
         assert db.column("TABLE handled") == [1]

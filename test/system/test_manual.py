@@ -8,7 +8,7 @@ import pytest
 
 from kit.database import Database
 from kit.host import ROOT, run
-from kit.manual import check_quick_start, run_page
+from kit.manual import check_quick_start, run_blocks, run_page, sql_blocks
 from kit.polling import poll
 
 REFERENCE = (ROOT / "docs/reference.md").read_text()
@@ -31,25 +31,32 @@ def test_guide(cluster):
     db.drop()
 
 
-def test_guide_moves_to_a_cluster(broker, db, topic):
-    """The section that the page cannot run without a broker's address."""
-    db.create_topic(topic)
-    db.foreign_table("billing", "id int", topic=topic, subscription="s")
-    db.sql(f"""CREATE TABLE orders (id int); CREATE TABLE invoices (id int);
-               CREATE TRIGGER t AFTER INSERT ON orders
-                 FOR EACH ROW EXECUTE FUNCTION pulsar.publish_row('{topic}')""")
-    db.sql("SELECT pulsar.create_pipe('bill', 'billing', target => 'invoices')")
-    db.sql("INSERT INTO orders VALUES (1)")
-    db.sql("""SELECT pulsar.connect(%s, %s, '{"default": false}')""", broker.url, broker.admin_url)
-    db.sql("SELECT pulsar.create_subscription(%s, 's', server => 'cluster')", topic)
-    poll(lambda: db.column("TABLE invoices") == [1])
+def test_quick_start_moves_to_a_cluster(broker, cluster):
+    db = Database.create(cluster, extension=False)
+    embedded, connecting = sql_blocks(ROOT / "README.md")
+
+    run_blocks(db, embedded + connecting, broker)
+
+    assert db.column("SELECT url FROM pulsar.servers WHERE is_default") == [broker.url]
+    db.drop()
+
+
+def test_guide_moves_to_a_cluster(broker, cluster):
+    db = Database.create(cluster, extension=False)
+    embedded, (adding, switching) = sql_blocks(ROOT / "docs/guide.md")
+    run_blocks(db, [*embedded, adding], broker)
+    poll(lambda: db.sql("SELECT 1 FROM invoices WHERE id = 5"))
+    db.flush()
+    db.sql("SELECT pulsar.ack(receipt) FROM pulsar.receive('invoices', 'warehouse', 100)")
     poll(lambda: not db.value("SELECT sum(backlog) FROM pulsar.status"))
 
-    db.sql("SELECT pulsar.set_default_server('cluster')")
-    db.sql("INSERT INTO orders VALUES (2)")
+    run_blocks(db, [switching], broker)
 
-    poll(lambda: db.column("TABLE invoices ORDER BY 1") == [1, 2])
-    assert broker.received(topic) == 1
+    db.sql("INSERT INTO orders VALUES (6, 'dee', 1)")
+    poll(lambda: db.column("SELECT id FROM invoices ORDER BY 1") == [1, 2, 4, 5, 6])
+    assert broker.received("orders") == 1
+    db.drop()
+    broker.delete_topics()
 
 
 PUBLIC_OBJECTS = """
