@@ -25,7 +25,7 @@ typedef struct PulsarHttp
 	bool done;
 	int status;
 	bool unowned; /* the topic was between brokers, so nothing was done */
-	char *body; /* malloc'd and terminated, or NULL */
+	char *body;	  /* malloc'd and terminated, or NULL */
 	size_t body_size;
 	PulsarError error;
 
