@@ -68,7 +68,7 @@ attached(PulsarHandle *handle, const Pulsar__Command *reply)
 		return;
 	if (producer->broker_mark >= 0)
 		producer->guarantee = PULSAR_EXACTLY_ONCE;
-	else if (producer->has_stored)
+	else if (producer->stored_at != 0)
 		producer->guarantee = PULSAR_AT_LEAST_ONCE;
 }
 
@@ -130,7 +130,7 @@ stored(PulsarProducer *producer, PulsarSend *send, const Pulsar__Id *id)
 	}
 	producer->broker_mark = Max(producer->broker_mark, send->first_sequence_id + send->count - 1);
 	producer->largest_accepted = Max(producer->largest_accepted, send->entry.size);
-	producer->has_stored = true;
+	producer->stored_at = producer->handle.client->now;
 }
 
 static void
@@ -302,7 +302,7 @@ send_queued(PulsarProducer *producer)
 bool
 pulsar_producer_probing(const PulsarProducer *producer)
 {
-	return producer->persistent && producer->has_stored &&
+	return producer->persistent && producer->stored_at != 0 &&
 		   producer->guarantee == PULSAR_GUARANTEE_UNKNOWN &&
 		   !pulsar_failed(&producer->handle.error);
 }

@@ -33,8 +33,8 @@ typedef struct PulsarProducer
 	int64 begun_id;	   /* the last entry above the mark to begin a message, or -1 */
 	TimestampTz begun_at;
 
-	int largest_accepted; /* bytes */
-	bool has_stored;
+	int largest_accepted;  /* bytes */
+	TimestampTz stored_at; /* of the last receipt, or 0 */
 	PulsarGuarantee guarantee;
 	PulsarError refusal; /* once set, entries are returned rather than sent */
 } PulsarProducer;

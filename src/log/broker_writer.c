@@ -32,6 +32,7 @@ writer_poll(PulsarWriter *writer)
 	writer->attached = pulsar_producer_poll(producer);
 	writer->guarantee = producer->guarantee;
 	writer->learning_guarantee = pulsar_producer_probing(producer);
+	writer->stored_at = producer->stored_at;
 	writer->error = producer->handle.error;
 	writer->refusal = producer->refusal;
 }

@@ -30,6 +30,7 @@ struct PulsarWriter
 	bool attached;
 	PulsarGuarantee guarantee;
 	bool learning_guarantee;
+	TimestampTz stored_at; /* of the last receipt, or 0 */
 	PulsarError error;
 	PulsarError refusal; /* why entries are being returned */
 };

@@ -149,6 +149,7 @@ pulsar_outlet_poll(PulsarOutlet *outlet)
 		if (pulsar_failed(&writer->refusal))
 			health.refusal = &writer->refusal;
 		health.learning_guarantee |= writer->learning_guarantee;
+		health.stored_at = Max(health.stored_at, writer->stored_at);
 		if (health.guarantee != PULSAR_AT_LEAST_ONCE &&
 			writer->guarantee != PULSAR_GUARANTEE_UNKNOWN)
 			health.guarantee = writer->guarantee;

@@ -29,6 +29,7 @@ typedef struct PulsarHealth
 	const PulsarError *refusal;
 	PulsarGuarantee guarantee; /* the weakest that is known */
 	bool learning_guarantee;
+	TimestampTz stored_at; /* the latest */
 } PulsarHealth;
 
 /*

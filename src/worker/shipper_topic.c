@@ -152,6 +152,14 @@ poll_writers(PulsarShipper *shipper)
 	PulsarHealth health = pulsar_outlet_poll(&shipper->outlet);
 
 	report_guarantee(shipper, health.guarantee);
+
+	/* A shipment can take longer than those who wait for it would give a silent broker. */
+	if (health.stored_at > shipper->state->progress.progress_at)
+	{
+		LWLockAcquire(&pulsar_database->lock, LW_EXCLUSIVE);
+		shipper->state->progress.progress_at = health.stored_at;
+		LWLockRelease(&pulsar_database->lock);
+	}
 	return health;
 }
 

@@ -37,6 +37,20 @@ def test_slow_broker_gives_the_whole_count(proxy, proxied_db, topic):
     assert proxied_db.value("SELECT count(*) FROM log") == 5000
 
 
+def test_select_outwaits_a_slow_shipment(proxy, proxied_db, topic):
+    """The shipment takes longer than request_timeout, though none of its entries does."""
+    db = proxied_db
+    db.create_topic(topic)
+    db.set_policies(topic, batching="off", max_pending_messages=1)
+    db.foreign_table("log", "n int", topic=topic)
+    db.sql("INSERT INTO log VALUES (0)")
+    db.flush()
+    db.sql("ALTER SERVER cluster OPTIONS (request_timeout '5 s')")
+    proxy.delay = 0.05
+    db.sql("INSERT INTO log SELECT generate_series(1, 70)")
+    assert db.column("TABLE log") == list(range(71))
+
+
 def test_stalled_broker_is_not_taken_for_a_quiet_one(proxy, proxied_db, outside, topic):
     """The stall is longer than a shared subscription waits for what others may have taken."""
     db = proxied_db
