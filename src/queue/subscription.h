@@ -97,6 +97,7 @@ typedef struct PulsarSubscription
 	bool dropped;	 /* and not known to exist again; attaching would create it on a broker */
 	bool crowded;	 /* the latest take stopped at the limit on gaps */
 	uint32 rotation; /* the partition to try first */
+	int passed_over; /* one whose next message needs less company than a call had, plus 1; or 0 */
 	int64 leased;	 /* messages, by transactions */
 	uint64 tickets;
 	TimestampTz used_at;

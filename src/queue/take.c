@@ -147,6 +147,29 @@ take_from_partition(Taking *taking, int index, uint64 request)
 		choice->halted || (!window->stale && Max(partition->synced, window->full_for) >= request);
 }
 
+/* The rotation alone could keep coming to a message that has failed only when it is too late. */
+static void
+take_in_turn(Taking *taking, uint64 request)
+{
+	PulsarSubscription *subscription = taking->subscription;
+	int width = pulsar_subscription_width(subscription);
+
+	if (subscription->passed_over != 0 && taking->choice.load.messages == 0)
+	{
+		subscription->rotation = subscription->passed_over - 1;
+		subscription->passed_over = 0;
+	}
+	for (int i = 0; i < width && taking->result.portions == NIL; i++)
+	{
+		int index = (int) (subscription->rotation++ % width);
+
+		take_from_partition(taking, index, request);
+		if (taking->choice.isolating && subscription->passed_over == 0 &&
+			taking->result.portions == NIL)
+			subscription->passed_over = index + 1;
+	}
+}
+
 static void
 take_locked(Taking *taking, uint64 request, int64 now)
 {
@@ -171,8 +194,8 @@ take_locked(Taking *taking, uint64 request, int64 now)
 
 	/* Those who only delete do not stop a transaction that has begun to consume. */
 	result->busy = choice->others_hold && subscription->consumer != choice->taker.process + 1;
-	for (int i = 0; i < width && !result->busy && result->portions == NIL; i++)
-		take_from_partition(taking, (int) (subscription->rotation++ % width), request);
+	if (!result->busy)
+		take_in_turn(taking, request);
 
 	if (result->portions != NIL && choice->taker.ticket == 0)
 		subscription->consumer = choice->taker.process + 1;

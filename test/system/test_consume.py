@@ -157,3 +157,26 @@ def test_bad_byte_is_found_wherever_it_is_in_a_text(db, topic):
     db.sql("SELECT pulsar.publish(%s, p) FROM unnest(%s::bytea[]) p", topic, payloads)
     texts = [each.decode(errors="replace") for each in payloads]
     assert db.column("TABLE log") == [None if {"\0", "\ufffd"} & set(t) else t for t in texts]
+
+
+def test_message_that_needs_little_company_is_not_starved(db, topic):
+    """It has failed, so a call that already has others' messages must leave it to the next."""
+    db.create_topic(topic, partitions=3)
+    db.foreign_table("backlog", "n int", topic=topic, subscription="s")
+    db.sql("""SELECT pulsar.set_policies(%s, '{"max_redeliveries": 5}', 's')""", topic)
+
+    def publish(n, keys):
+        for key in keys:  # a, b and c have a partition each
+            db.sql("SELECT pulsar.publish(%s, jsonb_build_object('n', %s), %s)", topic, n, key)
+        db.flush()
+
+    publish(0, "c")
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        db.sql("SELECT 1 / n FROM pulsar.consume(NULL::backlog)")
+    taken, backlog = [], "SELECT backlog FROM pulsar.status WHERE subscription = 's'"
+    for keys in "a", "ab", "ab", "ab":
+        waiting = db.value("SELECT count(*) FROM backlog") + len(keys)
+        publish(1, keys)
+        poll(lambda waiting=waiting: db.value(backlog) == waiting)
+        taken += db.column("SELECT * FROM pulsar.consume(NULL::backlog)")
+    assert 0 in taken
