@@ -189,6 +189,7 @@ class Cluster:
         if STAND_IN:
             command += [f"--reuid={STAND_IN.pw_uid}", f"--regid={STAND_IN.pw_gid}"]
             command += ["--clear-groups"]
-        if program == "postgres" and (preload := os.environ.get("PULSAR_SERVER_PRELOAD")):
+        preload = os.environ.get("PULSAR_SERVER_PRELOAD")
+        if preload and program in ("postgres", "pg_upgrade"):
             command += ["env", f"LD_PRELOAD={preload}"]
         return [*command, str(self.bindir / program), *map(str, arguments)]
