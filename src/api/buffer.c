@@ -27,7 +27,13 @@
 #include "store/server.h"
 #include "wire/batch.h"
 
+/* Many topics get more room, or their rows would have only a few messages each. */
 #define WRITE_SIZE (1024 * 1024)
+#define SIZE_A_PLACE (8 * 1024)
+#define MAX_FILLED_PLACES 1024
+
+#define FEW_PLACES 16
+#define NHINTS 8192
 
 /* Every chunk repeats the metadata, which may therefore take only a small part of one. */
 #define CHUNK_METADATA_SHARE 16
@@ -66,6 +72,7 @@ typedef struct Pending
 	int written; /* the records before this are in rows */
 	Level *innermost;
 	List *places;
+	int *hints;	   /* by hash, the number of a place to try first; NULL while there are few */
 	List *schemas; /* of PulsarBytes, numbered from 1; 0 stands for none */
 } Pending;
 
@@ -96,9 +103,8 @@ create_buffer(void)
 }
 
 static int
-place_number(PulsarPlace name)
+find_or_add_place(PulsarPlace name, uint32 hash)
 {
-	uint32 hash = hash_bytes((const unsigned char *) name.topic, (int) strlen(name.topic));
 	MemoryContext caller;
 	ListCell *cell;
 	Place *place;
@@ -116,6 +122,22 @@ place_number(PulsarPlace name)
 	buffer->places = lappend(buffer->places, place);
 	MemoryContextSwitchTo(caller);
 	return list_length(buffer->places) - 1;
+}
+
+static int
+place_number(PulsarPlace name)
+{
+	uint32 hash = hash_bytes((const unsigned char *) name.topic, (int) strlen(name.topic));
+	int *hint;
+
+	if (list_length(buffer->places) <= FEW_PLACES)
+		return find_or_add_place(name, hash);
+	if (buffer->hints == NULL)
+		buffer->hints = MemoryContextAllocZero(buffer->context, NHINTS * sizeof(int));
+	hint = &buffer->hints[hash % NHINTS];
+	if (!pulsar_same_place(((Place *) list_nth(buffer->places, *hint))->name, name))
+		*hint = find_or_add_place(name, hash);
+	return *hint;
 }
 
 static int
@@ -343,6 +365,7 @@ pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message)
 {
 	StringInfo records;
 	Header header;
+	int room;
 
 	/* Passing through the buffer would only copy it twice more. */
 	if (message->payload.size >= WRITE_SIZE)
@@ -363,7 +386,8 @@ pulsar_buffer_add(PulsarDestination *destination, const PulsarMessage *message)
 	memcpy(records->data + buffer->length, &header, sizeof(header));
 	buffer->length = records->len;
 
-	if (buffer->length - buffer->written >= WRITE_SIZE || write_through)
+	room = Max(WRITE_SIZE, Min(list_length(buffer->places), MAX_FILLED_PLACES) * SIZE_A_PLACE);
+	if (buffer->length - buffer->written >= room || write_through)
 		pulsar_buffer_write();
 }
 

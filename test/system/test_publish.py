@@ -40,6 +40,18 @@ def test_commit_prepared_is_shipped_unasked(broker, broker_db, topic):
     assert poll(lambda: broker.received(topic)) == 1
 
 
+def test_one_transaction_publishes_to_many_topics(db):
+    db.sql("SELECT pulsar.pause()")
+    db.sql(
+        """SELECT pulsar.publish('t' || n % 500, 't' || n % 500 || repeat(' ', 500))
+           FROM generate_series(1, 10000) n"""
+    )
+    assert db.sql(
+        """SELECT count(*), count(DISTINCT topic) FROM pulsar.outbox
+           WHERE split_part(topic, '/', -1) = trim(convert_from(payload, 'UTF8'))"""
+    ) == [(10000, 500)]
+
+
 def test_last_commit_of_a_storm_ships_unasked(engine_db, stored, topic):
     """The worker dozes in a storm, and commits do not wake it."""
     db, count = engine_db, 3000
