@@ -50,3 +50,4 @@ class Group:
     name: str
     cases: list[Case]
     targets: tuple[Target, ...] = ()
+    has_workload: bool = True  # whether its databases start with the tables of workload.py

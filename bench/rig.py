@@ -45,9 +45,13 @@ class Rig:
         self.cluster.start()
 
         self.files = self.cluster.directory
-        self.template = Database.create(self.cluster, extension=False)
-        workload.create(self.template, self.files, n)
-        self.template.close()
+
+    @cached_property
+    def template(self) -> Database:
+        template = Database.create(self.cluster, extension=False)
+        workload.create(template, self.files, self.n)
+        template.close()
+        return template
 
     @cached_property
     def broker(self) -> Broker:

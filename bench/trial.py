@@ -39,7 +39,7 @@ def finish(process: Process) -> str:
 class Trial:
     """Whatever it makes or starts ends with `stack`."""
 
-    def __init__(self, stack: ExitStack, rig: Rig) -> None:
+    def __init__(self, stack: ExitStack, rig: Rig, has_workload: bool) -> None:
         self.rig = rig
         self.n = rig.n
         self.probes = max(100, min(2000, rig.n // 500))
@@ -47,7 +47,8 @@ class Trial:
         self.partitions = 0
         self.tls: bool | None = None  # once set, the broker is one that has TLS and wants a token
         self._stack = stack
-        self.db = Database.create(rig.cluster, extension=False, template=rig.template.name)
+        template = rig.template.name if has_workload else "template0"
+        self.db = Database.create(rig.cluster, extension=False, template=template)
         stack.callback(self._drop_database)
         self.db.sql("CHECKPOINT")
 
