@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 # The types of commands, which are also the numbers of the fields that hold their bodies.
-CONNECT, CONNECTED, SUBSCRIBE, PRODUCER, DELIVERY, FAILURE = 2, 3, 4, 5, 9, 14
+CONNECT, CONNECTED, SUBSCRIBE, PRODUCER, DELIVERY, FLOW, FAILURE = 2, 3, 4, 5, 9, 11, 14
 CLOSE_PRODUCER, CLOSE_CONSUMER, PARTITIONS, LOOKUP = 15, 16, 21, 23
 
 Fields = dict[int, int | bytes]

@@ -1,4 +1,4 @@
-"""Requests that a broker answers late, never, or with "not ready"; and a broker that is too old."""
+"""What a broker answers late, never, out of order or with "not ready"; and one that is too old."""
 
 import pytest
 from psycopg import errors
@@ -82,6 +82,29 @@ def test_host_that_is_not_ready_is_passed_over(broker, db, topic):
         db.connect(f"{url},127.0.0.1:{broker.service_port}")
         db.sql(PUBLISH, topic)
         assert db.value("SELECT count(*) FROM pulsar.read(%s)", topic) == 1
+
+
+def test_entry_that_overtakes_at_attaching_is_put_in_its_place(broker, db, topic):
+    deliveries = []
+
+    def second_comes_first(data, onward, back):
+        if kind_of(data) == frames.FLOW and not deliveries:
+            data = frame(frames.FLOW, body_of(data) | {2: 10})
+        if kind_of(data) == frames.DELIVERY:
+            deliveries.append(data)
+            data = {1: b"", 2: data + deliveries[0]}.get(len(deliveries), data)
+        onward(data)
+
+    broker.create_topic(topic)
+    with relay(broker.service_port, second_comes_first) as url:
+        db.connect(url)
+        db.sql("SELECT pulsar.create_subscription(%s, 's', type => 'key_shared')", topic)
+        for text in "abc":
+            db.sql("SELECT pulsar.publish(%s, %s::text, 'key')", topic, text)
+            db.flush()
+        db.foreign_table("backlog", "_payload text", topic=topic, subscription="s")
+        take = "SELECT _payload FROM pulsar.consume(NULL::backlog, 1, '30 s')"
+        assert [db.value(take) for _ in range(3)] == list("abc")
 
 
 def test_broker_that_would_create_what_is_read_is_refused(broker, db):
