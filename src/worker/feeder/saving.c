@@ -24,6 +24,9 @@
 #define SAVE_MS 10
 #define SAVE_DUTY 4
 
+/* A pending dead letter is about to be stored, and its saved state would only be a dead row. */
+#define DEAD_LETTER_MS 200
+
 #define RETRY_MS 1000
 
 static PulsarDeliveryRanges *
@@ -213,6 +216,7 @@ pulsar_saving_run(PulsarSaving *saving, PulsarPass *pass, bool at_once, PulsarEr
 	bool ok = true;
 	uint64 request;
 	uint64 answered;
+	TimestampTz due;
 	bool behind;
 	bool served;
 
@@ -221,12 +225,14 @@ pulsar_saving_run(PulsarSaving *saving, PulsarPass *pass, bool at_once, PulsarEr
 	answered = subscription->save_answered;
 	behind = pulsar_saved_state_is_behind(subscription);
 	served = subscription->served;
+	due = TimestampTzPlusMilliseconds(saving->next_at,
+									  subscription->dead_letter_pending ? DEAD_LETTER_MS : 0);
 	LWLockRelease(&subscription->lock);
 
 	/* What changes behind a save that is under way is left to the next. */
 	saving->under_way &= served && !at_once;
 	if (!saving->under_way && behind && served &&
-		(at_once || request != answered || pulsar_due(pass, saving->next_at)))
+		(at_once || request != answered || pulsar_due(pass, due)))
 		*saving = (PulsarSaving){subscription, .under_way = true, .request = request,
 								 .position = PULSAR_FIRST_POSITION};
 	if (saving->under_way)
