@@ -3,9 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-from case import OURS, Case, Group
+from case import OURS, Case, Group, faster, within
 from consuming import ingest_by_pipe, read_by_client, read_by_select
-from publishing import bulk, by_publish_row, produce_by_client, produce_by_publish, small
+from publishing import (
+    bulk,
+    by_publish_row,
+    produce_after_insert,
+    produce_by_client,
+    produce_by_publish,
+    small,
+)
 from sharing import consume_singly
 from trial import Trial
 
@@ -42,14 +49,13 @@ def held_back(measure: Measure, trial: Trial) -> float:
     return measure(trial)
 
 
-def by_size(work: str, peer: Measure, ours: Measure) -> list[Group]:
+def by_size(work: str, cases: dict[str, Measure], speeds: dict[str, float]) -> list[Group]:
+    """`speeds` has our targets, by size, as multiples of the C++ client's speed."""
     return [
         Group(
             f"{work}-{name}",
-            [
-                Case("C++ client", partial(sized, size, peer), ("glue",)),
-                Case(OURS, partial(sized, size, ours), ("glue",)),
-            ],
+            [Case(label, partial(sized, size, each), ("glue",)) for label, each in cases.items()],
+            (faster(speeds[name], "C++"),),
         )
         for name, size in SIZES.items()
     ]
@@ -62,6 +68,7 @@ def by_clients(clients: int) -> Group:
             Case("floor: nothing published", partial(small, None, clients=clients)),
             Case(OURS, partial(small, by_publish_row, clients=clients)),
         ],
+        (within(1.25, "floor"),),
     )
 
 
@@ -79,8 +86,18 @@ def by_snapshot(work: str, measure: Measure) -> Group:
 
 
 GROUPS = [
-    *by_size("produce", produce_by_client, produce_by_publish),
-    *by_size("read", read_by_client, read_by_select),
+    *by_size(
+        "produce",
+        {
+            "C++ client": produce_by_client,
+            "an INSERT, and then that client": produce_after_insert,
+            OURS: produce_by_publish,
+        },
+        {"100B": 1, "1kB": 1, "100kB": 0.6},
+    ),
+    *by_size(
+        "read", {"C++ client": read_by_client, OURS: read_by_select}, dict.fromkeys(SIZES, 1.1)
+    ),
     by_clients(1),
     by_clients(64),
     by_partitions("out", partial(bulk, by_publish_row)),

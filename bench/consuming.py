@@ -3,7 +3,7 @@
 import time
 
 import workload
-from case import OURS, Case, Group, faster
+from case import OURS, Case, Group, faster, within
 from publishing import produce_by_client
 from trial import HANG, Trial, expect, finish, timed
 
@@ -35,14 +35,15 @@ def prepare_backlog(trial: Trial) -> None:
     trial.db.foreign_table("backlog", workload.COLUMNS, topic=trial.topic, subscription="s")
 
 
-def ingest_by_pipe(trial: Trial) -> float:
+def ingest_by_pipe(trial: Trial, mode: str = "insert") -> float:
     """Until the rows are durable, which a pipe's own commits do not wait for."""
     prepare_backlog(trial)
     consumed = "SELECT total_messages FROM pulsar._activity() WHERE kind = 'subscription'"
     deadline = time.monotonic() + HANG
 
     def take_all() -> None:
-        trial.db.sql(f"SELECT pulsar.create_pipe('p', 'backlog', 'orders', batch_size => {BATCH})")
+        create = "SELECT pulsar.create_pipe('p', 'backlog', 'orders', mode => %s, batch_size => %s)"
+        trial.db.sql(create, mode, BATCH)
         while sum(trial.db.column(consumed)) < trial.n and time.monotonic() < deadline:
             time.sleep(0.01)
         trial.db.sql("CREATE TABLE flushed ()")
@@ -50,6 +51,31 @@ def ingest_by_pipe(trial: Trial) -> float:
     seconds = timed(take_all)
     expect_orders(trial)
     return seconds
+
+
+def store_half(trial: Trial) -> None:
+    """Gives orders a primary key, and an older version of every other row."""
+    trial.db.sql("""
+        INSERT INTO orders SELECT id, customer_id, 'old', 0, placed_at, note
+                           FROM source WHERE mod(id, 2) = 0;
+        ALTER TABLE orders ADD PRIMARY KEY (id)""")
+    trial.db.sql("VACUUM (FREEZE, ANALYZE) orders")
+    trial.db.sql("CHECKPOINT")
+
+
+def upsert_by_insert(trial: Trial) -> float:
+    store_half(trial)
+    columns = "customer_id", "status", "total", "placed_at", "note"
+    assignments = ", ".join(f"{column} = excluded.{column}" for column in columns)
+    insert = f"INSERT INTO orders TABLE source ON CONFLICT (id) DO UPDATE SET {assignments}"
+    seconds = timed(lambda: trial.db.sql(insert))
+    expect_orders(trial)
+    return seconds
+
+
+def upsert_by_pipe(trial: Trial) -> float:
+    store_half(trial)
+    return ingest_by_pipe(trial, "upsert")
 
 
 def ingest_by_consume(trial: Trial) -> float:
@@ -97,6 +123,14 @@ GROUPS = [
             Case(OURS, ingest_by_pipe, ("glue",)),
         ],
         (faster(1.2, "C++"),),
+    ),
+    Group(
+        "upsert",
+        [
+            Case("floor: one INSERT from a table", upsert_by_insert),
+            Case(OURS, upsert_by_pipe, ("glue",)),
+        ],
+        (within(1.3, "floor"),),
     ),
     Group(
         "read",

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import workload
 from case import OURS, Case, Group, faster, within
@@ -31,9 +32,12 @@ def initialize(trial: Trial, db: Database) -> None:
     db.sql("CREATE TABLE marks (n int)")
 
 
+def transactions_each(trial: Trial) -> int:
+    return max(1, trial.n // 10 // CLIENTS)
+
+
 def run_pgbench(trial: Trial) -> None:
-    each = max(1, trial.n // 10 // CLIENTS)
-    program = trial.rig.cluster.bindir / "pgbench"
+    program, each = trial.rig.cluster.bindir / "pgbench", transactions_each(trial)
     finish(trial.spawn(program, "-nMprepared", "-c", CLIENTS, "-t", each, trial.db.dsn))
 
 
@@ -109,6 +113,26 @@ def write_small(capture: Callable[[Trial, list[str]], None], trial: Trial) -> fl
     return seconds
 
 
+def until_stored(way: Literal["none", "Debezium", "stream"], trial: Trial) -> float:
+    """pgbench's transactions, until the broker has the last of their changes."""
+    transactions = CLIENTS * transactions_each(trial)
+    steps: list[Callable[[], object]] = [partial(run_pgbench, trial)]
+    initialize(trial, trial.db)
+    trial.db.sql("ALTER TABLE pgbench_history ADD id bigserial PRIMARY KEY")
+    if way == "Debezium":
+        steps.append(partial(finish, start_debezium(trial, "Cdc", len(TABLES) * transactions)))
+    elif way == "stream":
+        create_stream(trial, TABLES)
+        flush(trial)
+        steps.append(partial(flush, trial))
+    before = 0 if way == "none" else trial.broker.received(trial.topic)
+    trial.db.sql("CHECKPOINT")
+    seconds = timed(*steps)
+    if way != "none":  # a stream also sends each commit
+        trial.expect_stored(before + (len(TABLES) + (way == "stream")) * transactions)
+    return seconds
+
+
 def write_bulk(capture: Callable[[Trial, list[str]], None], trial: Trial) -> float:
     trial.db.sql("ALTER TABLE orders ADD PRIMARY KEY (id)")
     capture(trial, ["orders"])
@@ -157,6 +181,15 @@ GROUPS = [
             Case(OURS, partial(catch_up, by_mirror)),
         ],
         (within(1.5, "logical"), faster(1, "Debezium")),
+    ),
+    Group(
+        "pgbench",
+        [
+            Case("floor: nothing streamed", partial(until_stored, "none")),
+            Case("Debezium", partial(until_stored, "Debezium"), ("debezium",)),
+            Case(OURS, partial(until_stored, "stream")),
+        ],
+        (within(1.2, "floor"), faster(1, "Debezium")),
     ),
     *(
         Group(

@@ -110,6 +110,13 @@ def produce_by_client(trial: Trial) -> float:
     return seconds
 
 
+def produce_after_insert(trial: Trial) -> float:
+    """What any outbox must do: store the messages durably, and then send them."""
+    trial.db.sql("CREATE TABLE stored (LIKE messages)")
+    insert = "INSERT INTO stored TABLE messages"
+    return timed(lambda: trial.db.sql(insert)) + produce_by_client(trial)
+
+
 def produce_by_publish(trial: Trial) -> float:
     trial.use_broker()
     publish = f"SELECT count(pulsar.publish('{trial.topic}', payload, key)) FROM messages"
@@ -146,7 +153,7 @@ GROUPS = [
             Case("Debezium", partial(bulk, by_debezium), ("debezium",)),
             Case(OURS, partial(bulk, by_publish_row)),
         ],
-        (faster(2.5, "relay"), faster(4.5, "Debezium")),
+        (within(1.7, "floor"), faster(2.5, "relay"), faster(4.5, "Debezium")),
     ),
     Group(
         "tls",
@@ -164,7 +171,7 @@ GROUPS = [
             Case("Debezium", partial(small, by_debezium), ("debezium",)),
             Case(OURS, partial(small, by_publish_row)),
         ],
-        (within(1.25, "floor"), faster(1, "relay"), faster(1, "Debezium")),
+        (within(1.2, "floor"), faster(1, "relay"), faster(1, "Debezium")),
     ),
     Group("backfill", [Case(OURS, backfill)]),
     Group(

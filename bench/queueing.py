@@ -102,7 +102,7 @@ GROUPS = [
             Case("PgQ insert_event", pgq_in, ("pgq",)),
             Case(OURS, embedded_in),
         ],
-        (faster(3, "pgmq"),),
+        (faster(6, "pgmq"),),
     ),
     Group(
         "queue-out",
