@@ -35,18 +35,20 @@
 #define WRITE_SIZE_PER_TOPIC (8 * 1024)
 #define MAX_FILLED_TOPICS 1024
 
-/* A record is this header followed by a packed message.  Records are not aligned. */
+/* A record is this header followed by "count" packed messages.  Records are not aligned. */
 typedef struct Header
 {
 	int topic_number;
 	PulsarNumberedEncoding encoding;
+	int count;
 	int size;
 } Header;
 
 /* An outbox row that is being filled. */
 typedef struct Row
 {
-	StringInfo messages;
+	PulsarBytes messages; /* in its only record, or else in "joined" */
+	StringInfo joined;
 	int count;
 	PulsarNumberedEncoding encoding;
 } Row;
@@ -77,6 +79,7 @@ typedef struct PendingMessages
 	MemoryContext context;
 	StringInfoData records;
 	int length;		 /* bytes of whole records; an error can leave a partial one after them */
+	int last;		 /* the offset of the last record; or -1, if it cannot take more messages */
 	int written;	 /* the records before this offset have been written to the outbox */
 	int64 published; /* bytes since the last write, even if rolled back */
 	Level *innermost;
@@ -101,6 +104,7 @@ create_pending(void)
 	PendingMessages *created = palloc0(sizeof(PendingMessages));
 
 	created->context = context;
+	created->last = -1;
 	initStringInfo(&created->records);
 	MemoryContextSwitchTo(caller);
 	pending = created;
@@ -143,6 +147,7 @@ drop_written(void)
 			pending->length - pending->written);
 	pending->length -= pending->written - start;
 	pending->written = start;
+	pending->last = -1;
 }
 
 /* Returns NULL unless the topic is a stream's. */
@@ -173,21 +178,34 @@ write_row(int topic_number, Row *row, TimestampTz now)
 
 	CHECK_FOR_INTERRUPTS();
 	note_row(commit,
-			 pulsar_outbox_insert(pulsar_resolved_topic(topic_number), row->count,
-								  pulsar_bytes_of(row->messages),
+			 pulsar_outbox_insert(pulsar_resolved_topic(topic_number), row->count, row->messages,
 								  pulsar_encoding_by_number(row->encoding), now, commit != NULL));
-	resetStringInfo(row->messages);
+	if (row->joined)
+		resetStringInfo(row->joined);
 	row->count = 0;
 }
 
-/* makeStringInfo() would take a kilobyte for each of what can be very many topics. */
-static StringInfo
-make_buffer(int size)
+static bool
+same_encoding(PulsarNumberedEncoding a, PulsarNumberedEncoding b)
 {
-	StringInfo buffer = palloc(sizeof(StringInfoData));
+	return a.schema == b.schema && a.kind == b.kind && a.publisher == b.publisher;
+}
 
-	*buffer = (StringInfoData){.data = palloc(size + 1), .maxlen = size + 1};
-	return buffer;
+static void
+join_to_row(Row *row, PulsarBytes messages)
+{
+	/* makeStringInfo() would take a kilobyte for each of what can be very many topics. */
+	if (row->joined == NULL)
+	{
+		int size = row->messages.size + messages.size + 1;
+
+		row->joined = palloc(sizeof(StringInfoData));
+		*row->joined = (StringInfoData){.data = palloc(size), .maxlen = size};
+	}
+	if (row->joined->len == 0)
+		pulsar_append(row->joined, row->messages);
+	pulsar_append(row->joined, messages);
+	row->messages = pulsar_bytes_of(row->joined);
 }
 
 /* Groups the unwritten records by topic, and inserts them into the outbox. */
@@ -206,21 +224,20 @@ write_rows(void)
 		memcpy(&header, pending->records.data + at, sizeof(header));
 		at += sizeof(header);
 		row = &rows[header.topic_number];
-		if (row->messages == NULL)
-			row->messages = make_buffer(header.size);
-		else if (row->encoding.schema != header.encoding.schema ||
-				 row->encoding.kind != header.encoding.kind ||
-				 row->encoding.publisher != header.encoding.publisher)
+		if (row->count > 0 && !same_encoding(row->encoding, header.encoding))
 			write_row(header.topic_number, row, now);
+		if (row->count == 0)
+			row->messages = pulsar_bytes(pending->records.data + at, header.size);
+		else
+			join_to_row(row, pulsar_bytes(pending->records.data + at, header.size));
 		row->encoding = header.encoding;
-		pulsar_append(row->messages, pulsar_bytes(pending->records.data + at, header.size));
-		row->count++;
+		row->count += header.count;
 		at += header.size;
 	}
 
 	for (int number = 0; number < ntopics; number++)
 	{
-		if (rows[number].messages)
+		if (rows[number].count > 0)
 			write_row(number, &rows[number], now);
 	}
 }
@@ -268,19 +285,29 @@ count_message(const PulsarDestination *destination, PulsarNumberedEncoding encod
 	commit->messages++;
 }
 
+/* The message joins the last record, if that is like it, unwritten and of the current level. */
 static void
 add_record(int topic_number, PulsarNumberedEncoding encoding, const PulsarMessage *message)
 {
 	StringInfo records = &pending->records;
-	Header header;
+	Header header = {.topic_number = -1};
+	int at = pending->last;
 
 	records->len = pending->length;
-	pulsar_reserve(records, sizeof(header));
-	records->len += sizeof(header);
+	if (at >= Max(pending->written, pending->innermost->start))
+		memcpy(&header, records->data + at, sizeof(header));
+	if (header.topic_number != topic_number || !same_encoding(header.encoding, encoding))
+	{
+		header = (Header){topic_number, encoding};
+		at = records->len;
+		pulsar_reserve(records, sizeof(header));
+		records->len += sizeof(header);
+	}
 	pulsar_message_append(records, message);
-	header =
-		(Header){topic_number, encoding, records->len - pending->length - (int) sizeof(header)};
-	memcpy(records->data + pending->length, &header, sizeof(header));
+	header.count++;
+	header.size = records->len - at - (int) sizeof(header);
+	memcpy(records->data + at, &header, sizeof(header));
+	pending->last = at;
 	pending->published += records->len - pending->length;
 	pending->length = records->len;
 }
@@ -419,6 +446,7 @@ pending_subabort(int level)
 	if (!PULSAR_PLANTED("ignore_savepoint"))
 		pending->length = pending->innermost->start;
 	pending->written = pending->innermost->written;
+	pending->last = -1;
 	for (int i = 0; i < list_length(pending->commits); i++)
 		((PendingCommit *) list_nth(pending->commits, i))->messages =
 			i < pending->innermost->ncounts ? pending->innermost->counts[i] : 0;

@@ -1,6 +1,7 @@
 """A message is published if and only if its transaction commits, and in commit order."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -82,6 +83,37 @@ def test_large_savepoint_rolls_back_alone(engine_db, stored, topic):
         SELECT pulsar.publish('{topic}', 'after');
         COMMIT""")
     assert stored(topic) == [(None, "before"), (None, "after")]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_savepoints_keep_what_a_list_would(db, seed):
+    """Runs of messages, of two topics and kinds, some of which fill the backend's buffer."""
+    chance, kept, savepoints = random.Random(seed), [], []
+    for topic in "ab":
+        db.create_topic(topic)
+        db.foreign_table(topic, "_key text, _payload bytea", topic=topic)
+    db.sql("BEGIN")
+    for step in range(300):
+        action = chance.choice(["publish"] * 5 + ["SAVEPOINT", "RELEASE", "ROLLBACK TO"])
+        if action == "publish":
+            topic, kind = chance.choice("aab"), chance.choice(["text", "text", "bytea"])
+            count, size = chance.choice([(1, 1), (1, 0), (5, 20), (3, 150_000), (1, 1_100_000)])
+            db.sql(f"""SELECT pulsar.publish('{topic}', repeat('x', {size})::{kind}, '{step}.' || n)
+                       FROM generate_series(0, {count - 1}) n""")
+            kept += [(topic, f"{step}.{n}", size) for n in range(count)]
+        elif action == "SAVEPOINT":
+            db.sql("SAVEPOINT s")
+            savepoints.append(len(kept))
+        elif savepoints:
+            db.sql(f"{action} s")
+            if action == "RELEASE":
+                savepoints.pop()
+            else:
+                del kept[savepoints[-1] :]
+    db.sql("COMMIT")
+    for topic in "ab":
+        found = db.sql(f"SELECT '{topic}', _key, length(_payload) FROM {topic}")
+        assert found == [message for message in kept if message[0] == topic]
 
 
 def test_late_commit_is_not_passed_over(engine_db, stored, topic):
