@@ -106,7 +106,7 @@ pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding)
 		append_schema(&data, encoding.schema);
 	else if (version == KIND_VERSION)
 		appendStringInfoChar(&data, (char) encoding.kind);
-	codec = pulsar_compress(codec, messages, &data);
+	codec = pulsar_compress_quickly(codec, messages, &data);
 	data.data[codec_at] = (char) (encoding.publisher.data ? codec | HAS_PUBLISHER : codec);
 	if (encoding.publisher.data)
 	{

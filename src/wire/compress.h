@@ -23,6 +23,9 @@ typedef enum PulsarCodec
 /* Appends "input", compressed if that makes it smaller.  Returns the codec that was used. */
 extern PulsarCodec pulsar_compress(PulsarCodec codec, PulsarBytes input, StringInfo out);
 
+/* The same, but LZ4 gives up a little size for speed. */
+extern PulsarCodec pulsar_compress_quickly(PulsarCodec codec, PulsarBytes input, StringInfo out);
+
 /* Appends "input" decompressed, which must come to exactly "size" bytes. */
 extern const char *pulsar_decompress(int codec, PulsarBytes input, uint32 size, StringInfo out);
 

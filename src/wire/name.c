@@ -10,7 +10,6 @@
 
 #define PARTITION_INFIX "-partition-"
 #define DIGITS "0123456789"
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "_=:.-"
 
 static bool
 take_prefix(const char **text, const char *prefix)
@@ -49,8 +48,13 @@ check_part(const char *part, size_t length)
 static const char *
 check_plain_part(const char *part, size_t length)
 {
-	if (strspn(part, PLAIN_CHARACTERS) < length)
-		return "the name of a tenant or namespace can hold only letters, digits and _=:.-";
+	for (size_t i = 0; i < length; i++)
+	{
+		char letter = (char) (part[i] | ('a' - 'A'));
+
+		if ((letter < 'a' || letter > 'z') && strchr(DIGITS "_=:.-", part[i]) == NULL)
+			return "the name of a tenant or namespace can hold only letters, digits and _=:.-";
+	}
 	return check_part(part, length);
 }
 

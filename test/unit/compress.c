@@ -62,8 +62,11 @@ static PulsarCodec
 round_trip(PulsarCodec codec, PulsarBytes input)
 {
 	StringInfo out = makeStringInfo();
-	PulsarCodec used;
+	StringInfo quick = makeStringInfo();
+	PulsarCodec used = pulsar_compress_quickly(codec, input, quick);
 
+	CHECK(quick->len <= input.size);
+	CHECK(pulsar_same_bytes(expand(used, pulsar_bytes_of(quick), input.size), input));
 	appendStringInfoChar(out, '>');
 	used = pulsar_compress(codec, input, out);
 	CHECK(out->data[0] == '>' && out->len - 1 <= input.size);

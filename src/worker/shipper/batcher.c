@@ -81,7 +81,10 @@ compress_body(Batcher *batcher, PulsarEntryHeader *head, PulsarBytes body)
 	if (batcher->claim->compression == PULSAR_CODEC_NONE)
 		return body;
 	resetStringInfo(&batcher->compressed);
-	head->codec = pulsar_compress(batcher->claim->compression, body, &batcher->compressed);
+
+	/* Only a batch's bytes may differ in a resend: earlier chunks of a message may be stored. */
+	head->codec = (head->batch_size > 0 ? pulsar_compress_quickly : pulsar_compress)(
+		batcher->claim->compression, body, &batcher->compressed);
 	return pulsar_bytes_of(&batcher->compressed);
 }
 
