@@ -102,6 +102,18 @@ def gaps(s: Subject) -> Step:
     return steps(statement(s, "DELETE FROM @ WHERE _key = '0'"), consume(s, s.size))
 
 
+def leases(s: Subject) -> Step:
+    """At the limit, the last 100 messages wait until the others are acknowledged."""
+    s.db.sql("SELECT pulsar.create_subscription(%s, 's', 'shared')", s.name)
+    s.publish("n", s.size + (100 if s.size == GAPS else 0))
+    receive = "pulsar.receive('@', 's', 1000000, lease => '1 h')"
+    return steps(
+        statement(s, f"CREATE TABLE @ AS SELECT receipt FROM {receive}"),
+        s.query("SELECT count(pulsar.ack(receipt)) FROM @", s.size),
+        s.query(f"SELECT count(*) FROM {receive}", 100 if s.size == GAPS else 0),
+    )
+
+
 def cancelled(s: Subject) -> Step:
     queue(s)
     s.publish("n", s.size, ", 'k', deliver_at => now() + interval '1 day'")
@@ -159,6 +171,33 @@ def pipe_name(s: Subject) -> Step:
     s.topic()
     s.publish("jsonb_build_object('n', n)", 1)
     return pipe(s, 1, name="p" * s.size)
+
+
+def waiting_children(s: Subject) -> Step:
+    """Each waits for a parent, and is set aside. The parents come once a last child has passed."""
+    parent, child = f"{s.name}_parent", f"{s.name}_child"
+    s.db.sql(f"""CREATE TABLE {parent} (n int PRIMARY KEY); INSERT INTO {parent} VALUES (0);
+                 CREATE TABLE {child} (n int PRIMARY KEY REFERENCES {parent})""")
+    for table in parent, child:
+        s.db.create_topic(table)
+        s.db.foreign_table(f"{table}_in", "n int", topic=table, subscription="s")
+        s.db.sql(
+            "SELECT pulsar.create_pipe(%s, %s, %s, mode => 'mirror')", table, f"{table}_in", table
+        )
+
+    def publish(topic: str, numbers: str) -> Step:
+        each = f"pulsar.publish('{topic}', jsonb_build_object('n', n), n::text)"
+        return statement(s, f"SELECT count({each}) FROM generate_series({numbers}) n")
+
+    def await_children(count: int) -> Step:
+        return lambda: poll(lambda: s.db.value(f"SELECT count(*) FROM {child}") == count, HANG)
+
+    return steps(
+        publish(child, f"{s.size}, 0, -1"),
+        await_children(1),
+        publish(parent, f"1, {s.size}"),
+        await_children(s.size + 1),
+    )
 
 
 def each(s: Subject, text: str) -> None:
@@ -280,6 +319,21 @@ def stream_row(s: Subject) -> Step:
     )
 
 
+def own_topic(s: Subject) -> Step:
+    """Returns the step that streams one row, whose message is a few bytes below the size."""
+    s.db.sql(f"""CREATE TABLE {s.name} (body text COMPRESSION lz4);
+                 CREATE PUBLICATION {s.name} FOR TABLE {s.name}""")
+    s.db.sql("SELECT pulsar.create_stream(%s, %s)", s.name, s.name + "-{table}")
+    return steps(statement(s, f"INSERT INTO @ VALUES (repeat('x', {s.size - 100}))"), s.flush)
+
+
+def entry(s: Subject) -> Step:
+    own_topic(s)()
+    s.session.close()  # to free its memory
+    s.db.foreign_table(f"{s.name}_log", "body text", topic=f"{s.name}-{s.name}")
+    return s.query("SELECT octet_length(body) FROM @_log", s.size - 100)
+
+
 GROUPS = [
     group(
         "publishing",
@@ -294,17 +348,21 @@ GROUPS = [
             Limit("timeout", timeout, 3_600_000, BAD_VALUE),
             Limit("name", name, 255, BAD_VALUE),
             Limit("row of a stream", stream_row, 300 * MB, None, 15, 2000),
+            Limit("row on a table's topic", own_topic, 800 * MB, TOO_LARGE, 30, 4500, step=200),
         ],
     ),
     group(
         "consuming",
         [
             Limit("gaps", gaps, GAPS - 1, TOO_LARGE, 5, 128, step=10),
+            Limit("leases", leases, GAPS, None, 5, 128),
+            Limit("entry", entry, 256 * MB, "22", 5, 1100, step=200),
             Limit("cancelled", cancelled, GAPS, TOO_LARGE, 20, 128),
             Limit("keys", keys, 16_383, None),
             Limit("held keys", held_keys, 280_000, None),
             Limit("topics in a list", topic_list, 1000, TOO_LARGE, 3),
             Limit("batch of a pipe", pipe_batch, 1_000_000, BAD_VALUE, 4, 128),
+            Limit("waiting in a pipe", waiting_children, 9_999, None, 30, 128),
             Limit("name of a pipe", pipe_name, 57, BAD_VALUE),
         ],
     ),
