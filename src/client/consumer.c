@@ -217,9 +217,19 @@ pulsar_consumer_poll(PulsarConsumer *consumer)
 }
 
 void
-pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages)
+pulsar_consumer_grant(PulsarConsumer *consumer, int64 permits)
 {
 	Pulsar__Flow flow = PULSAR__FLOW__INIT;
+
+	flow.handle = consumer->handle.id;
+	flow.permits = (uint32) Min(permits, PG_INT32_MAX);
+	pulsar_conn_send(consumer->handle.conn, PULSAR__COMMAND__TYPE__FLOW, &flow, PULSAR_NO_BYTES);
+	consumer->permits += flow.permits;
+}
+
+void
+pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages)
+{
 	int64 wanted = 1;
 
 	if (room <= consumer->queued_bytes || messages == 0)
@@ -234,13 +244,7 @@ pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages)
 		wanted = Min(wanted, messages);
 
 	if (consumer->permits <= wanted / 2)
-	{
-		flow.handle = consumer->handle.id;
-		flow.permits = (uint32) Min(wanted - consumer->permits, PG_INT32_MAX);
-		pulsar_conn_send(consumer->handle.conn, PULSAR__COMMAND__TYPE__FLOW, &flow,
-						 PULSAR_NO_BYTES);
-		consumer->permits += flow.permits;
-	}
+		pulsar_consumer_grant(consumer, wanted - consumer->permits);
 }
 
 bool

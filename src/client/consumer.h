@@ -43,6 +43,9 @@ extern bool pulsar_consumer_poll(PulsarConsumer *consumer);
  */
 extern void pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages);
 
+/* Grants so many more permits.  The consumer must be attached. */
+extern void pulsar_consumer_grant(PulsarConsumer *consumer, int64 permits);
+
 /*
  * Moves the cursor to the start of an entry.  Call this instead of pulsar_consumer_poll() until it
  * returns true.  The broker then detaches all consumers of the subscription.  A failure shows in

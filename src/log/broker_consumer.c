@@ -34,6 +34,7 @@ typedef struct BrokerConsumer
 	/* For check_withheld(). */
 	PulsarPosition read_to; /* the end of the latest entry or chunk of this attachment */
 	PulsarPosition floor;	/* as the broker last reported it */
+	int64 prompted_at;		/* "entries_read" when a permit was last added; or -1 */
 	PulsarWithheldCheck withheld;
 } BrokerConsumer;
 
@@ -74,6 +75,7 @@ consumer_poll(PulsarReader *reader, int64 room)
 		reader->attachments = consumer->attachments;
 		pulsar_chunks_clear(&self->chunks);
 		self->read_to = self->floor = PULSAR_FIRST_POSITION;
+		self->prompted_at = -1;
 		self->next = pulsar_entry_start(Max(GetCurrentTimestamp(), self->next.ledger + 1), 0);
 	}
 	pulsar_withheld_check_expire(&self->withheld);
@@ -118,6 +120,17 @@ consumer_check_withheld(PulsarReader *reader, PulsarPosition end, bool *withheld
 	BrokerConsumer *self = (BrokerConsumer *) reader;
 
 	*withheld = pulsar_before(self->read_to, end);
+
+	/*
+	 * A broker counts the permits that come while it is activating a failover consumer, but does
+	 * not act on them until more come.
+	 */
+	if (*withheld && self->prompted_at != reader->entries_read &&
+		self->consumer->handle.state == PULSAR_HANDLE_ATTACHED)
+	{
+		self->prompted_at = reader->entries_read;
+		pulsar_consumer_grant(self->consumer, 1);
+	}
 	return !*withheld || pulsar_is_single_active_consumer(self->subscription.type) ||
 		   pulsar_withheld_check(&self->withheld, pulsar_later(self->read_to, self->floor),
 								 withheld);

@@ -107,6 +107,25 @@ def test_entry_that_overtakes_at_attaching_is_put_in_its_place(broker, db, topic
         assert [db.value(take) for _ in range(3)] == list("abc")
 
 
+def test_permits_that_a_broker_overlooks_are_followed_by_more(broker, db, topic):
+    flows = []
+
+    def second_waits_for_third(data, onward, back):
+        if kind_of(data) == frames.FLOW:
+            flows.append(data)
+            data = {2: b"", 3: flows[-2:][0] + data}.get(len(flows), data)
+        onward(data)
+
+    broker.create_topic(topic, subscription=None)
+    with relay(broker.service_port, second_waits_for_third) as url:
+        db.connect(url)
+        db.sql("SELECT pulsar.create_subscription(%s, 's', type => 'failover')", topic)
+        for _ in range(3):
+            db.sql(PUBLISH, topic)
+            db.flush()
+        assert db.value(RECEIVE.replace("'s'", "'s', 10"), topic) == 3
+
+
 def test_broker_that_would_create_what_is_read_is_refused(broker, db):
     asked = []
 
