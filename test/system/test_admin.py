@@ -24,7 +24,8 @@ def test_create_and_drop(broker, broker_db, topic):
     assert broker.rest("GET", f"namespaces/{topic}") == [space]
     assert broker.rest("GET", f"persistent/{space}/partitioned") == [name]
     assert broker.rest("GET", f"{rest_name(name)}/partitions")["partitions"] == 3
-    assert db.column("SELECT DISTINCT broker FROM pulsar.partitions(%s)", name) == [broker.url]
+    owners = db.column("SELECT DISTINCT broker FROM pulsar.partitions(%s)", name)
+    assert owners == [f"pulsar://127.0.0.1:{broker.port}"]  # and not a proxy
 
     db.sql("SELECT pulsar.drop_subscription(%s, s) FROM unnest('{x+y,z%%}'::text[]) s", name)
     assert broker.rest("GET", f"{rest_name(name)}/subscriptions") == ["x y"]

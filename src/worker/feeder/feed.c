@@ -20,7 +20,6 @@
 #define SWEEP_PAUSE_US 10		/* between sweeps, for each slot that the last one kept */
 #define LAZY_SWEEP_PAUSE_US 100 /* the same, while the window has room */
 #define MAX_REPLAYS 1000		/* the most replays in a window at once */
-#define ATTACH_RACE_MS 5000		/* see may_have_overtaken() */
 
 PulsarFeed *
 pulsar_feed_open(PulsarSubscription *subscription, PulsarLogTopic *topic, int index,
@@ -99,7 +98,7 @@ begin_attachment(PulsarFeed *feed, TimestampTz now)
 	MemoryContextSwitchTo(caller);
 	feed->attachment.number = feed->subscriber->attachments;
 	feed->attachment.next = feed->attachment.abandoned = PULSAR_FIRST_POSITION;
-	feed->attachment.began_at = feed->attachment.quiet_since = now;
+	feed->attachment.quiet_since = now;
 	feed->attachment.verified = feed->transactional || !feed->persistent;
 	feed->attachment.rescan_done = true;
 	if (feed->transactional && feed->persistent)
@@ -281,47 +280,19 @@ is_released(const PulsarFeed *feed, const PulsarEntry *entry)
 }
 
 /*
- * Whether the attachment's first entry comes after one that is not done, in a Key_Shared
- * subscription.  Other consumers or delays can explain that.  But so can a race in the broker,
- * which may give a consumer that has just replaced another a new entry before the old ones.
+ * Admits all that the subscriber has received.  Returns true if anything came, even a chunk. Counts
+ * in "*released" the entries for which is_released() is true.
  */
 static bool
-may_have_overtaken(PulsarFeed *feed, TimestampTz now)
+drain(PulsarFeed *feed, PulsarPass *pass, int64 *released)
 {
-	PulsarRange earlier = {pulsar_entry_start(feed->entry->origin.ledger, 0), feed->entry->origin};
-	bool passed_over;
-
-	if (feed->transactional || !feed->persistent ||
-		feed->subscription->options.type != PULSAR_KEY_SHARED ||
-		pulsar_before(PULSAR_FIRST_POSITION, feed->attachment.next) ||
-		feed->entry->info.deliver_at != 0 ||
-		TimestampDifferenceExceeds(feed->attachment.began_at, now, ATTACH_RACE_MS))
-		return false;
-	passed_over = pulsar_rules_any(pulsar_partition_ack_state(pulsar_feed_lock(feed, LW_SHARED)),
-								   earlier, PULSAR_NOT_DONE);
-	pulsar_feed_unlock(feed);
-	return passed_over;
-}
-
-static bool
-has_entry(PulsarFeed *feed)
-{
-	return feed->entry || (feed->entry = feed->subscriber->next(feed->subscriber)) != NULL;
-}
-
-/*
- * Admits all that the subscriber has received.  Returns true if anything came, even a chunk, since
- * it had read "read_before" entries.  Counts in "*released" the entries for which is_released() is
- * true.
- */
-static bool
-drain(PulsarFeed *feed, PulsarPass *pass, int64 read_before, int64 *released)
-{
+	int64 read_before = feed->subscriber->entries_read;
 	MemoryContext scratch = NULL;
 	List *to_store = NIL;
 	PulsarBitmapReader *bitmaps = NULL;
 
-	while (has_entry(feed) && pulsar_feed_get_schema(feed, feed->entry))
+	while ((feed->entry || (feed->entry = feed->subscriber->next(feed->subscriber)) != NULL) &&
+		   pulsar_feed_get_schema(feed, feed->entry))
 	{
 		MemoryContext caller;
 		const PulsarKeyHash *keys;
@@ -405,15 +376,7 @@ pulsar_feed_fill(PulsarFeed *feed, PulsarPass *pass, PulsarBoundsRound round)
 
 	starved = !waiting && room > 0 && subscriber->prefetch_limit != 0;
 	read_before = subscriber->entries_read;
-
-	/* Attaching again undoes such a race.  The second attachment is trusted. */
-	if (has_entry(feed) &&
-		(feed->order_in_doubt = !feed->order_in_doubt && may_have_overtaken(feed, pass->now)))
-	{
-		restart(feed, pass);
-		return changed;
-	}
-	if (drain(feed, pass, read_before, &released))
+	if (drain(feed, pass, &released))
 	{
 		pulsar_again_in(pass, 0); /* to ask the log for more */
 		changed = true;

@@ -48,17 +48,15 @@ typedef struct PulsarFeed
 	MemoryContext context;
 	uint64 folded_commits; /* the partition's "commits" as of the last fold */
 	uint32 folded_digest;  /* and that of its fingerprint */
-	bool must_fold;		 /* the cursor rows have changed, or acks were sent, since the last fold */
-	bool order_in_doubt; /* it has attached again, since an entry may have overtaken others */
+	bool must_fold; /* the cursor rows have changed, or acks were sent, since the last fold */
 	double messages_per_entry;				   /* a moving average, for estimating the backlog */
 	TimestampTz posted_at[PULSAR_NUM_NOTICES]; /* when each notice was last recorded */
 
 	/* The state of the current attachment to the log, which is zeroed when that ends. */
 	struct
 	{
-		int64 number;		 /* the subscriber's count of attachments; 0 if not attached */
-		PulsarPosition next; /* the end of the last entry that was delivered */
-		TimestampTz began_at;
+		int64 number;			 /* the subscriber's count of attachments; 0 if not attached */
+		PulsarPosition next;	 /* the end of the last entry that was delivered */
 		TimestampTz quiet_since; /* since when "starved" has been set */
 		TimestampTz swept_at;	 /* when the window was last swept */
 		int kept;				 /* the passed slots that were left then */
