@@ -146,6 +146,20 @@ handle_active_change(PulsarConsumer *consumer, bool active)
 	consumer->standing_by = !active;
 }
 
+/* A Key_Shared consumer's queue is sorted, since a broker can let an entry overtake others. */
+static void
+enqueue(PulsarConsumer *consumer, PulsarEntry *entry)
+{
+	int at = list_length(consumer->entries);
+
+	while (
+		consumer->options.type == PULSAR_KEY_SHARED && entry->info.deliver_at == 0 &&
+		at > consumer->taken &&
+		pulsar_before(entry->origin, ((PulsarEntry *) list_nth(consumer->entries, at - 1))->origin))
+		at--;
+	consumer->entries = list_insert_nth(consumer->entries, at, entry);
+}
+
 static void
 receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame *frame)
 {
@@ -166,7 +180,7 @@ receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame 
 	/* A damaged entry keeps its id but has no data. */
 	if (frame->damaged)
 		entry->data.size = 0;
-	consumer->entries = lappend(consumer->entries, entry);
+	enqueue(consumer, entry);
 
 	cost = entry->data.size + ENTRY_OVERHEAD;
 	consumer->queued_bytes += cost;

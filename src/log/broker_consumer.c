@@ -21,6 +21,9 @@
 #define ABANDONED_MS (3600 * 1000)
 #define IDLE_MS 5000
 
+/* See awaits_earlier_entry().  A feed waits longer than this before it gives up on a quiet log. */
+#define FIRST_ENTRY_MS 700
+
 typedef struct BrokerConsumer
 {
 	PulsarReader base;
@@ -31,7 +34,7 @@ typedef struct BrokerConsumer
 	bool persistent;
 	PulsarPosition next; /* the id to give a non-persistent topic's next entry */
 
-	/* For check_withheld(). */
+	TimestampTz opened_at;	/* when this attachment first had the floor; or 0 */
 	PulsarPosition read_to; /* the end of the latest entry or chunk of this attachment */
 	PulsarPosition floor;	/* as the broker last reported it */
 	int64 prompted_at;		/* "entries_read" when a permit was last added; or -1 */
@@ -76,6 +79,7 @@ consumer_poll(PulsarReader *reader, int64 room)
 		pulsar_chunks_clear(&self->chunks);
 		self->read_to = self->floor = PULSAR_FIRST_POSITION;
 		self->prompted_at = -1;
+		self->opened_at = 0;
 		self->next = pulsar_entry_start(Max(GetCurrentTimestamp(), self->next.ledger + 1), 0);
 	}
 	pulsar_withheld_check_expire(&self->withheld);
@@ -90,12 +94,31 @@ consumer_poll(PulsarReader *reader, int64 room)
 		release_chunks(self, (PulsarRange){0}, pulsar_to_unix_ms(now) - (int64) ABANDONED_MS);
 }
 
+/*
+ * A broker can give a Key_Shared consumer that has just replaced another a new entry before it
+ * redelivers the old ones.  So a first entry that is not at the floor waits a moment for those. The
+ * wait is in vain if they are delayed, or are another consumer's.
+ */
+static bool
+awaits_earlier_entry(const BrokerConsumer *self)
+{
+	const PulsarEntry *first = pulsar_consumer_peek(self->consumer);
+
+	return first && self->subscription.type == PULSAR_KEY_SHARED && self->persistent &&
+		   !pulsar_before(PULSAR_FIRST_POSITION, self->read_to) && first->id > 0 &&
+		   pulsar_before(self->floor, first->origin) &&
+		   !pulsar_client_due(self->consumer->handle.client,
+							  TimestampTzPlusMilliseconds(self->opened_at, FIRST_ENTRY_MS));
+}
+
 static PulsarEntry *
 consumer_next(PulsarReader *reader)
 {
 	BrokerConsumer *self = (BrokerConsumer *) reader;
 	PulsarEntry *entry;
 
+	if (awaits_earlier_entry(self))
+		return NULL;
 	while ((entry = pulsar_consumer_take(self->consumer)) != NULL)
 	{
 		reader->entries_read++;
@@ -154,6 +177,8 @@ consumer_cursor_stats(PulsarReader *reader, PulsarCursorStats *stats)
 	reader->attached = self->consumer->handle.state == PULSAR_HANDLE_ATTACHED;
 	if (known)
 		self->floor = stats->floor;
+	if (known && self->opened_at == 0)
+		self->opened_at = self->consumer->handle.client->now;
 	if (known && !self->persistent)
 		*stats = (PulsarCursorStats){pulsar_entry_start(self->next.ledger, 0), self->next, -1};
 	return known;
