@@ -185,7 +185,7 @@ extern PulsarConsumer *pulsar_broker_partition_consumer(PulsarBrokerTopic *topic
 extern PulsarWriter *pulsar_broker_open_writer(PulsarLogTopic *topic, int partition,
 											   const PulsarWriterOptions *options);
 extern const char *pulsar_broker_await_migration(PulsarLogTopic *base, const List *partitions,
-												 const char *action);
+												 PulsarReader *opening, const char *action);
 extern PulsarReader *pulsar_broker_open_reader(PulsarLogTopic *topic, int partition,
 											   PulsarReaderOptions options);
 

@@ -18,7 +18,8 @@
  * end.  Pulsar 3.0 does not look until the consumer acknowledges something.
  */
 const char *
-pulsar_broker_await_migration(PulsarLogTopic *base, const List *partitions, const char *action)
+pulsar_broker_await_migration(PulsarLogTopic *base, const List *partitions, PulsarReader *opening,
+							  const char *action)
 {
 	TimestampTz since = GetCurrentTimestamp();
 	List *readers = NIL;
@@ -33,6 +34,8 @@ pulsar_broker_await_migration(PulsarLogTopic *base, const List *partitions, cons
 	{
 		const PulsarError *error = NULL;
 
+		if (opening && opening->entries < 0)
+			opening->poll(opening, 0);
 		foreach(cell, readers)
 		{
 			PulsarConsumer *reader = lfirst(cell);

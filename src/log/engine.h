@@ -159,7 +159,7 @@ struct PulsarEngine
 						   const PulsarSubscriptionOptions *options, PulsarSeek to);
 	List *(*list_topics)(PulsarLog *log, const char *namespace, bool persistent);
 	const char *(*await_migration)(PulsarLogTopic *topic, const List *partitions,
-								   const char *action); /* may be NULL */
+								   PulsarReader *opening, const char *action); /* may be NULL */
 	bool (*poll_topics)(PulsarLog *log, const char *namespace, bool persistent,
 						PulsarRequest *request, List **names);
 	PulsarCursorLookup (*read_cursor)(PulsarLogTopic *topic, int partition, PulsarRanges **done);

@@ -155,13 +155,18 @@ pulsar_log_poll_topics(PulsarLog *log, const char *namespace, bool persistent,
 	return log->engine->poll_topics(log, namespace, persistent, request, names);
 }
 
-/* The URL of the cluster that any of these partitions has migrated to, or NULL.  Waits. */
+/*
+ * The URL of the cluster that any of these partitions has migrated to, or NULL.  Waits, and
+ * meanwhile lets the new reader "opening" attach, unless that is NULL.
+ */
 static inline const char *
-pulsar_log_await_migration(PulsarLogTopic *topic, const List *partitions, const char *action)
+pulsar_log_await_migration(PulsarLogTopic *topic, const List *partitions, PulsarReader *opening,
+						   const char *action)
 {
 	const PulsarEngine *engine = topic->log->engine;
 
-	return engine->await_migration ? engine->await_migration(topic, partitions, action) : NULL;
+	return engine->await_migration ? engine->await_migration(topic, partitions, opening, action)
+								   : NULL;
 }
 
 /* Adds to *done the ranges that the log knows topic->subscription to have acknowledged.  Waits. */

@@ -108,23 +108,41 @@ add_part_of_topic(PulsarTopicScan *scan, const PulsarTarget *target, const char 
 	add_partitions(scan, target, topic, url == NULL);
 }
 
-/* Asks the cluster whether a partition that is to be read has migrated, and if so where to. */
+/*
+ * Adds a topic's partitions, unless the cluster says that one which is to be read has migrated;
+ * then returns where to.  The scan's first reader attaches meanwhile, which hides the round trips.
+ */
 static const char *
-ask_for_migration(const PulsarTopicScan *scan, const PulsarTarget *target, PulsarLogTopic *topic)
+add_unless_migrated(PulsarTopicScan *scan, const PulsarTarget *target, PulsarLogTopic *topic)
 {
 	const PulsarScanOptions *options = &scan->options;
-	List *partitions = NIL;
+	int earlier = list_length(scan->partitions);
+	PulsarReader *opening = NULL;
+	List *wanted = NIL;
+	const char *url;
+	ListCell *cell;
 
-	for (int i = 0; i < pulsar_partition_count(topic->partitions); i++)
+	add_partitions(scan, target, topic, false);
+	for_each_from(cell, scan->partitions, earlier)
 	{
-		int partition = pulsar_partition_at(topic->partitions, i);
+		PulsarPartitionScan *part = lfirst(cell);
 
-		if ((target->topic.partition < 0 || target->topic.partition == partition) &&
-			(options->wants_partition == NULL ||
-			 options->wants_partition(topic, partition, options->arg)))
-			partitions = lappend_int(partitions, partition);
+		if (options->wants_partition &&
+			!options->wants_partition(topic, part->partition, options->arg))
+			continue;
+		if (earlier == 0 && wanted == NIL && scan->log->client && target->subscription == NULL)
+		{
+			pulsar_partition_scan_open(part);
+			opening = part->reader;
+		}
+		wanted = lappend_int(wanted, part->partition);
 	}
-	return pulsar_log_await_migration(topic, partitions, ACTION);
+	if ((url = pulsar_log_await_migration(topic, wanted, opening, ACTION)) == NULL)
+		return NULL;
+	if (opening)
+		opening->close(opening);
+	scan->partitions = list_truncate(scan->partitions, earlier);
+	return url;
 }
 
 static void
@@ -138,10 +156,10 @@ add_topic(PulsarTopicScan *scan, const PulsarTarget *target)
 		topic = pulsar_log_open_topic(scan->log, target->topic.full, target->subscription, false);
 		pulsar_log_await_topic(topic, ACTION);
 	}
-	if (url == NULL)
-		url = ask_for_migration(scan, target, topic);
+	if (url == NULL && (url = add_unless_migrated(scan, target, topic)) == NULL)
+		return;
 
-	if (url && target->subscription == NULL)
+	if (target->subscription == NULL)
 	{
 		if (scan->options.after)
 			ereport(
@@ -155,14 +173,14 @@ add_topic(PulsarTopicScan *scan, const PulsarTarget *target)
 		return;
 	}
 
-	if (url && topic->log->origin == NULL)
+	if (topic->log->origin == NULL)
 		ereport(
 			WARNING, errcode(PULSAR_ERRCODE_MIGRATED),
 			errmsg("topic \"%s\" has migrated to %s", target->topic.full, url),
 			errdetail(
 				"The messages there are not lost, but are left out until subscription \"%s\" has consumed those on the old cluster.",
 				target->subscription));
-	add_partitions(scan, target, topic, url && topic->log->origin == NULL);
+	add_partitions(scan, target, topic, topic->log->origin == NULL);
 }
 
 /* The URL of the cluster that a partition is read from; or NULL, if that is the server's own. */

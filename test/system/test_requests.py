@@ -126,6 +126,24 @@ def test_permits_that_a_broker_overlooks_are_followed_by_more(broker, db, topic)
         assert db.value(RECEIVE.replace("'s'", "'s', 10"), topic) == 3
 
 
+def test_reader_does_not_wait_for_the_check_for_a_migration(broker, db, outside, topic):
+    """Each of the two asks for the last id, and the first is answered only with the second."""
+    questions = []
+
+    def first_waits_for_second(data, onward, back):
+        if kind_of(data) == frames.LAST_ID:
+            questions.append(data)
+            data = {1: b"", 2: questions[0] + data}.get(len(questions), data)
+        onward(data)
+
+    broker.create_topic(topic)
+    outside.produce(topic, [{"content": b"x"}])
+    with relay(broker.service_port, first_waits_for_second) as url:
+        db.connect(url)
+        assert db.column("SELECT payload FROM pulsar.read(%s)", topic) == [b"x"]
+    assert len(questions) >= 2
+
+
 def test_broker_that_would_create_what_is_read_is_refused(broker, db):
     asked = []
 
