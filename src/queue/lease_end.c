@@ -171,12 +171,26 @@ end_hold(bool committed)
 	pulsar_subscription_broadcast(subscription);
 }
 
-/* After one part of a partition: returns true if it is finished, and otherwise yields. */
-static bool
-is_finished(PulsarSubscription *subscription, PulsarDeliveryChanges changes)
+/* The partition's ranges that any transaction holds. */
+static int
+count_held(const PulsarSubscription *subscription, int index)
 {
-	if (changes.more)
+	const PulsarDeliveryRanges *deliveries = deliveries_of(subscription, index);
+
+	return pulsar_deliveries_count(deliveries, PULSAR_STATE_BIT(PULSAR_LEASED)) +
+		   pulsar_deliveries_count(deliveries, PULSAR_STATE_BIT(PULSAR_ACKING));
+}
+
+/*
+ * After one part of a partition: returns true if it is finished.  Yields if it is not, or if many
+ * ranges of several partitions have been "*visited" since the last yield.
+ */
+static bool
+is_finished(PulsarSubscription *subscription, PulsarDeliveryChanges changes, int64 *visited)
+{
+	if (changes.more || *visited > PULSAR_RANGES_PER_LOCK)
 	{
+		*visited = 0;
 		HOLD_INTERRUPTS();
 		pulsar_subscription_yield(subscription);
 		RESUME_INTERRUPTS();
@@ -188,9 +202,12 @@ is_finished(PulsarSubscription *subscription, PulsarDeliveryChanges changes)
 static void
 commit_leases(PulsarSubscription *subscription)
 {
+	int64 visited = 0;
+
 	for (int i = 0; i < pulsar_loaded_partitions(subscription);)
 	{
 		PulsarPartition *partition = pulsar_partition_by_index(subscription, i);
+		int held = count_held(subscription, i);
 		PulsarDeliveryChanges changes = pulsar_rules_commit(
 			deliveries_of(subscription, i), pulsar_holder_at(0), PULSAR_RANGES_PER_LOCK);
 
@@ -200,7 +217,8 @@ commit_leases(PulsarSubscription *subscription)
 			partition->deleter = latest_committer(partition->deleter);
 		if (changes.any)
 			pulsar_partition_note_done(partition);
-		i += is_finished(subscription, changes);
+		visited += held - count_held(subscription, i);
+		i += is_finished(subscription, changes, &visited);
 	}
 }
 
@@ -238,12 +256,20 @@ pulsar_lease_subcommit(int level)
 	for (PulsarHold *hold = pulsar_holds; hold && hold->level == level; hold = hold->next)
 	{
 		PulsarSubscription *subscription = hold->subscription;
+		bool many = hold->held.messages + hold->acks + hold->cancelled > PULSAR_RANGES_PER_LOCK;
+		int64 visited = 0;
 
 		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 		for (int i = 0; i < pulsar_loaded_partitions(subscription);)
-			i += is_finished(subscription, pulsar_rules_subcommit(deliveries_of(subscription, i),
-																  pulsar_holder_at(level),
-																  PULSAR_RANGES_PER_LOCK));
+		{
+			int held = count_held(subscription, i);
+			PulsarDeliveryChanges changes = pulsar_rules_subcommit(
+				deliveries_of(subscription, i), pulsar_holder_at(level), PULSAR_RANGES_PER_LOCK);
+
+			if (many && changes.any)
+				visited += held; /* at most */
+			i += is_finished(subscription, changes, &visited);
+		}
 		LWLockRelease(&subscription->lock);
 	}
 	pulsar_holds_subcommit(level);
@@ -258,12 +284,14 @@ abort_leases(PulsarSubscription *subscription, int level, int64 failed, const Pu
 {
 	PulsarSubscriptionOptions options =
 		pulsar_rules_default_limit(subscription->options, pulsar_lease_default_max_redeliveries());
+	int64 visited = 0;
 	bool stale = false;
 
 	Assert(LWLockHeldByMeInMode(&subscription->lock, LW_EXCLUSIVE));
 	for (int i = 0; i < pulsar_loaded_partitions(subscription);)
 	{
 		PulsarPartition *partition = pulsar_partition_by_index(subscription, i);
+		int held = count_held(subscription, i);
 		PulsarDeliveryChanges changes =
 			pulsar_rules_abort(deliveries_of(subscription, i), pulsar_holder_at(level), &options,
 							   failed, PULSAR_RANGES_PER_LOCK);
@@ -277,7 +305,8 @@ abort_leases(PulsarSubscription *subscription, int level, int64 failed, const Pu
 								  changes.dead_letter_at},
 				cause);
 		stale |= partition->window.stale;
-		i += is_finished(subscription, changes);
+		visited += held - count_held(subscription, i);
+		i += is_finished(subscription, changes, &visited);
 	}
 	return stale || subscription->dead_letter_pending || subscription->seeker != 0 ||
 		   pulsar_saved_state_is_behind(subscription);

@@ -333,11 +333,11 @@ pulsar_assignment_note_progress(uint64 process)
 /* Sets the batch limit of the ranges of a partition that pass the filter.  May yield. */
 static void
 set_partition_limits(PulsarSubscription *subscription, int index,
-					 const PulsarDeliveryFilter *filter, int limit)
+					 const PulsarDeliveryFilter *filter, int limit, int64 *visited)
 {
 	PulsarPosition position = PULSAR_FIRST_POSITION;
 
-	for (int64 visited = 1; index < pulsar_loaded_partitions(subscription); visited++)
+	while (index < pulsar_loaded_partitions(subscription))
 	{
 		PulsarDeliveryRanges *deliveries =
 			pulsar_partition_ack_state(pulsar_partition_by_index(subscription, index)).deliveries;
@@ -351,7 +351,7 @@ set_partition_limits(PulsarSubscription *subscription, int index,
 		position = delivery.range.end;
 		if (delivery.state != PULSAR_RETURNED || !delivery.suspect || pulsar_lease_blameless)
 			(void) pulsar_deliveries_put(deliveries, &delivery);
-		if (visited % PULSAR_RANGES_PER_LOCK == 0)
+		if (++*visited % PULSAR_RANGES_PER_LOCK == 0)
 			pulsar_subscription_yield(subscription);
 	}
 }
@@ -371,10 +371,11 @@ set_batch_limits(uint64 process, PulsarDeliveryFilter filter, int limit)
 	foreach(cell, pulsar_assignment_watched(process))
 	{
 		PulsarSubscription *subscription = lfirst(cell);
+		int64 visited = 0;
 
 		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 		for (int i = 0; i < pulsar_loaded_partitions(subscription); i++)
-			set_partition_limits(subscription, i, &filter, limit);
+			set_partition_limits(subscription, i, &filter, limit, &visited);
 		LWLockRelease(&subscription->lock);
 	}
 }

@@ -228,6 +228,14 @@ take_round_robin(TakeState *take, uint64 request)
 	}
 }
 
+/* A lease has two timers to run: its own, and then that of its back-off. */
+static int
+count_timers(const PulsarDeliveryRanges *deliveries)
+{
+	return 2 * pulsar_deliveries_count(deliveries, PULSAR_STATE_BIT(PULSAR_RECEIVED)) +
+		   pulsar_deliveries_count(deliveries, PULSAR_STATE_BIT(PULSAR_IN_BACKOFF));
+}
+
 /*
  * Runs the timers of all partitions, and may yield.  Returns when they will next have work.  A call
  * must not find a subscription busy, or come back short, because of leases that are over.
@@ -236,17 +244,22 @@ static int64
 run_timers(PulsarSubscription *subscription, int64 now)
 {
 	int64 next_due = 0;
+	int ran = 0; /* since the last yield */
 
 	for (int i = 0; pulsar_subscription_is_current(subscription) &&
 					i < pulsar_loaded_partitions(subscription);)
 	{
 		const PulsarPartition *partition = pulsar_partition_by_index(subscription, i);
+		const PulsarDeliveryRanges *deliveries = pulsar_partition_ack_state(partition).deliveries;
+		int timers = count_timers(deliveries);
 		int64 expiry;
 
 		pulsar_window_run_timers(subscription, i, now);
-		expiry = pulsar_deliveries_next_expiry(pulsar_partition_ack_state(partition).deliveries);
-		if (expiry != 0 && expiry <= now)
+		ran += timers - count_timers(deliveries);
+		expiry = pulsar_deliveries_next_expiry(deliveries);
+		if ((expiry != 0 && expiry <= now) || ran > PULSAR_RANGES_PER_LOCK)
 		{
+			ran = 0;
 			pulsar_subscription_yield(subscription);
 			continue;
 		}
