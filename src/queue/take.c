@@ -17,7 +17,7 @@
 
 /*
  * Limits on the work of one take, which holds the subscription's lock: how much it copies, and how
- * far it looks past blocked keys.
+ * far it looks past blocked keys.  It also begins no entry once it has stored many ranges.
  */
 #define TAKE_BYTES (256 * 1024)
 #define TAKE_ENTRIES 1000
@@ -31,6 +31,7 @@ typedef struct TakeState
 	int number;					/* its number in the topic, or -1 */
 	int earlier;				/* how many of the result's entries are from other partitions */
 	int64 bytes;				/* of the entries that were leased from, once decompressed */
+	int spans;					/* each of which has stored a delivery range */
 	bool wake_feeder;
 	bool probing; /* lease nothing, but stop at the first message that could be leased */
 	bool found;	  /* it has so stopped */
@@ -66,6 +67,7 @@ add_span(TakeState *take, const PulsarWindowSlot *slot, PulsarLeasedEntry **leas
 		take->bytes += Max((uint32) slot->size, slot->info.uncompressed_size);
 	}
 	(*leased)->spans = lappend((*leased)->spans, memcpy(palloc(sizeof(span)), &span, sizeof(span)));
+	take->spans++;
 }
 
 /*
@@ -150,7 +152,8 @@ take_from_entry(TakeState *take, PulsarWindowSlot *slot)
 static bool
 has_room(const TakeState *take)
 {
-	return take->bytes < (int64) TAKE_BYTES && list_length(take->result.entries) < TAKE_ENTRIES;
+	return take->bytes < (int64) TAKE_BYTES && list_length(take->result.entries) < TAKE_ENTRIES &&
+		   take->spans < PULSAR_RANGES_PER_LOCK;
 }
 
 /* "request" is the caller's latest sync request. */
