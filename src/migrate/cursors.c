@@ -61,15 +61,18 @@ read_failures(const PulsarTarget *source, int number, PulsarRange rest)
 	PulsarSubscription *subscription = pulsar_subscription_find(name, true);
 	Failures failures = {NIL};
 	PulsarPartition *partition;
+	int64 visited = 0;
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
-	partition = pulsar_partition_by_number(subscription, number);
-	while (partition && !pulsar_range_is_empty(rest))
+	while ((partition = pulsar_partition_by_number(subscription, number)) != NULL &&
+		   !pulsar_range_is_empty(rest))
 	{
 		PulsarDeliveryRange delivery =
 			pulsar_rules_lookup(pulsar_partition_ack_state(partition), rest);
 		PulsarRedelivery item = stored_form(&delivery);
 
+		if (++visited % PULSAR_RANGES_PER_LOCK == 0)
+			pulsar_subscription_yield(subscription);
 		rest.start = delivery.range.end;
 		if (item.redeliveries == 0)
 			continue;
@@ -85,7 +88,7 @@ read_failures(const PulsarTarget *source, int number, PulsarRange rest)
 	}
 	LWLockRelease(&subscription->lock);
 	if (partition == NULL)
-		failures.saved = pulsar_redeliveries_read(name, number);
+		failures = (Failures){pulsar_redeliveries_read(name, number)};
 	return failures;
 }
 
