@@ -216,6 +216,7 @@ describe_again(const PulsarStream *stream, Oid id, List **described)
 	const PulsarStreamedTable *table;
 	ListCell *cell;
 
+	CHECK_FOR_INTERRUPTS();
 	if (list_member_oid(*described, id))
 		return;
 	*described = lappend_oid(*described, id);

@@ -193,6 +193,7 @@ pulsar_end_stream(const PulsarStream *stream, bool keep_triggers)
 	pulsar_stream_delete(stream);
 	foreach(cell, tables)
 	{
+		CHECK_FOR_INTERRUPTS();
 		(void) pulsar_cancel_backfill(stream, lfirst_oid(cell));
 		if (!keep_triggers)
 			pulsar_drop_unused_triggers(lfirst_oid(cell));

@@ -11,6 +11,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_publication_rel.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -28,6 +29,7 @@ pulsar_parents_of(Oid table)
 	SysScanDesc scan;
 	HeapTuple tuple;
 
+	CHECK_FOR_INTERRUPTS();
 	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(table));
 	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
@@ -95,6 +97,7 @@ pulsar_published_as(const Publication *publication, Oid table)
 	Oid topmost;
 	ListCell *cell;
 
+	CHECK_FOR_INTERRUPTS();
 	if (!is_publishable(table))
 		return InvalidOid;
 	topmost = has_directly(publication, table) ? table : InvalidOid;
