@@ -85,6 +85,28 @@ def test_rows_of_many_gaps_are_loaded_after_a_restart(new_cluster, topic):
     assert db.session().column(CONSUME, 5000) == list(range(1, 5000, 2))
 
 
+def test_many_leases_that_are_spread_over_partitions(new_cluster, topic):
+    """No partition has enough ranges to yield the lock, but together they have."""
+    db = Database.create(new_cluster())
+    db.sql("SELECT pulsar.create_topic(%s, 8)", topic)
+    fill(db, topic, 0)
+    db.sql("SELECT count(pulsar.publish(%s, n, n::text)) FROM generate_series(1, 6000) n", topic)
+    db.sql(f"CREATE TABLE held AS SELECT value::int, receipt FROM {RECEIVE}", topic, 6000)
+    ack = "SELECT count(pulsar.ack(receipt)) FROM held WHERE mod(value, 2) = 0"
+    for end, leased in ("ROLLBACK", 6000), ("COMMIT", 3000):
+        db.sql("BEGIN; SAVEPOINT s")
+        assert db.value(ack) == 3000
+        db.sql(f"RELEASE s; {end}")
+        assert db.value("SELECT leased FROM pulsar.status WHERE subscription = 's'") == leased
+
+    left = [(n, 1) for n in range(1, 6000, 2)]
+    again = f"SELECT value::int, redelivery_count FROM {RECEIVE} ORDER BY 1"
+    db.sql("SELECT pulsar.nack(receipt, '0 s') FROM held WHERE mod(value, 2) = 1")
+    assert db.sql(again, topic, 3000) == left
+    db.cluster.restart()
+    assert db.session().sql(again, topic, 3000) == left
+
+
 def test_status_counts_an_entry_of_many_leases(db, topic):
     db.sql("SELECT pulsar.create_topic(%s)", topic)
     db.set_policies(topic, batch_max_messages=5000)
