@@ -39,6 +39,7 @@ def cpu(trial: Trial, *steps: Callable[[], object]) -> float:
 def subscribe(trial: Trial, kind: str, count: int, **policies: object) -> None:
     """Of the `count` messages, the last CALLS have keys that no earlier one has."""
     trial.db.sql("CREATE EXTENSION pulsar; SET synchronous_commit = off")
+    trial.db.sql("SELECT pulsar.create_topic('q', %s)", trial.partitions)
     create = "SELECT pulsar.create_subscription('q', 's', %s, policies => %s)"
     trial.db.sql(create, kind, json.dumps(policies))
     trial.db.foreign_table("backlog", "_payload text", topic="q", subscription="s")
@@ -198,7 +199,8 @@ def flat(name: str, work: Work, few: int, many: int, times: float = 1.5) -> Grou
     return Group(name, cases, (within(times, "with"),))
 
 
-def bystander(trial: Trial) -> float:
+def bystander(partitions: int, trial: Trial) -> float:
+    trial.partitions = partitions
     if (seconds := beside_expiry(trial)) > 0.1:
         raise RuntimeError(f"a message of another topic took {seconds * 1000:.0f} ms")
     return seconds
@@ -206,7 +208,11 @@ def bystander(trial: Trial) -> float:
 
 GROUPS = [
     flat("leases-expire", expire, 10_000, 100_000),
-    Group("leases-bystander", [Case(OURS, bystander)], (under(100),)),
+    Group(
+        "leases-bystander",
+        [Case("in 64 partitions", partial(bystander, 64)), Case(OURS, partial(bystander, 0))],
+        (under(100),),
+    ),
     flat("leases-nack", nack, 10_000, 100_000),
     flat("leases-commit", end_many, 20_000, 200_000),
     flat("leases-out", partial(beside_leases, "shared"), 2_000, 200_000),

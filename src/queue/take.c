@@ -257,7 +257,7 @@ run_timers(PulsarSubscription *subscription, int64 now)
 		int timers = count_timers(deliveries);
 		int64 expiry;
 
-		pulsar_window_run_timers(subscription, i, now);
+		pulsar_window_run_timers(subscription, i, now, PULSAR_RANGES_PER_LOCK);
 		ran += timers - count_timers(deliveries);
 		expiry = pulsar_deliveries_next_expiry(deliveries);
 		if ((expiry != 0 && expiry <= now) || ran > PULSAR_RANGES_PER_LOCK)

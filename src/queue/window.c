@@ -227,7 +227,7 @@ pulsar_window_drop_replays(PulsarWindow *window)
 }
 
 void
-pulsar_window_run_timers(PulsarSubscription *subscription, int index, int64 now)
+pulsar_window_run_timers(PulsarSubscription *subscription, int index, int64 now, int limit)
 {
 	PulsarPartition *partition = pulsar_partition_by_index(subscription, index);
 	PulsarWindow *window = &partition->window;
@@ -239,7 +239,7 @@ pulsar_window_run_timers(PulsarSubscription *subscription, int index, int64 now)
 		append(window, pulsar_window_pop_delayed(window));
 
 	changes = pulsar_rules_expire(pulsar_partition_ack_state(partition).deliveries,
-								  &subscription->options, now, PULSAR_RANGES_PER_LOCK);
+								  &subscription->options, now, limit);
 	subscription->dead_letter_pending |= changes.dead_letter_pending;
 	if (changes.expired_count > 0)
 		pulsar_subscription_note_failure(subscription,

@@ -55,9 +55,10 @@ extern void pulsar_window_drop_replays(PulsarWindow *window);
 
 /*
  * Lists the delayed slots that are due, and ends the leases and back-offs that are over.  If those
- * are many it ends only some, and the next timer is then still due.
+ * are more than "limit" it ends only so many, and the next timer is then still due.
  */
-extern void pulsar_window_run_timers(PulsarSubscription *subscription, int index, int64 now);
+extern void pulsar_window_run_timers(PulsarSubscription *subscription, int index, int64 now,
+									 int limit);
 
 /* When pulsar_window_run_timers() will next have work; 0 for never. */
 extern int64 pulsar_window_next_timer(const PulsarPartition *partition);

@@ -20,6 +20,7 @@
 #define SWEEP_PAUSE_US 10		/* between sweeps, for each slot that the last one kept */
 #define LAZY_SWEEP_PAUSE_US 100 /* the same, while the window has room */
 #define MAX_REPLAYS 1000		/* the most replays in a window at once */
+#define MIN_TIMERS 8			/* that a partition may run in one pass */
 
 PulsarFeed *
 pulsar_feed_open(PulsarSubscription *subscription, PulsarLogTopic *topic, int index,
@@ -163,7 +164,8 @@ prepare_window(PulsarFeed *feed, PulsarPass *pass, uint64 request, int64 *room, 
 	TimestampTz tick_at;
 	bool stale;
 
-	pulsar_window_run_timers(subscription, feed->index, pulsar_to_unix_ms(pass->now));
+	pulsar_window_run_timers(subscription, feed->index, pulsar_to_unix_ms(pass->now),
+							 Max(PULSAR_RANGES_PER_LOCK / loaded_count, MIN_TIMERS));
 	if (pulsar_deliveries_have_marks(pulsar_partition_ack_state(partition).deliveries,
 									 PULSAR_MARK_UNSAVED))
 		pulsar_again_in(pass, UNSAVED_MS);
