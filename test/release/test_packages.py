@@ -104,3 +104,22 @@ def test_rpm(work, cluster_of, monkeypatch):
     cluster.start()
     [manual] = work.glob("install/usr/share/doc/pulsar_18*")
     check_quick_start(cluster, manual)
+
+
+def test_oldest_libcurl_and_openssl(work):
+    """The sources that use them compile with the headers of the manual's minimum versions."""
+    channel = "--override-channels", "-c", "conda-forge"
+    includes = []
+    for package, proof in (
+        ("libcurl=7.76.1", "curl/curlver.h"),
+        ("openssl=3.0.0", "openssl/opensslv.h"),
+    ):
+        prefix = work / package.split("=")[0]
+        run("micromamba", "create", "-qy", "--no-deps", "-p", prefix, *channel, package)
+        assert f'"{package.split("=")[1]}"' in (prefix / "include" / proof).read_text()
+        includes += ["-isystem", prefix / "include"]
+    build = ROOT / "scripts/build"
+    run(build, "src/wire/pulsar.pb-c.h", "build/version.h")
+    flags = [*includes, *run(build, "print-CPPFLAGS").split(), "-Wall", "-Werror", "-fsyntax-only"]
+    for source in *ROOT.glob("src/client/*.c"), *ROOT.glob("src/wire/*.c"):
+        subprocess.run(["gcc", *flags, source], cwd=ROOT, check=True)
