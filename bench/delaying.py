@@ -1,6 +1,7 @@
 """Very many delayed messages, and attaching behind one message that is not consumed."""
 
 import re
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,14 @@ def catch_up(trial: Trial) -> int:
             return total
 
 
+def first_message(trial: Trial) -> tuple[float, int]:
+    """What has fallen due while nobody consumed is a backlog like any other. Returns the time that
+    its first message takes, and its size."""
+    start = time.perf_counter()
+    expect("messages", trial.db.sql(TAKE, 1, "1 min")[0][1], 1)
+    return time.perf_counter() - start, 1 + catch_up(trial)
+
+
 def one_message(trial: Trial) -> tuple[float, int]:
     """The time that a message with no delay takes, and how many delayed ones came meanwhile."""
     start = time.perf_counter()
@@ -82,7 +91,11 @@ def delayed(on_broker: bool, kind: str, trial: Trial) -> float:
     """A broker finds a shared subscription's delayed messages anew when a consumer comes back."""
     subscribe(trial, on_broker, kind)
     count, consumed, times = 10 * trial.n, 0, {}
-    steps = {"a due message": one_message, "a delayed message": lateness}
+    steps = {
+        "the first message": first_message,
+        "a due message": one_message,
+        "a delayed message": lateness,
+    }
     for when in ("", " after a restart")[: 1 if kind == "shared" else 2]:
         if when:
             trial.rig.cluster.restart()
@@ -103,6 +116,7 @@ def delayed(on_broker: bool, kind: str, trial: Trial) -> float:
         expect("messages in the backlog", backlog, count - consumed)
     if slow := {what: round(seconds, 2) for what, seconds in times.items() if seconds >= BOUND}:
         raise RuntimeError(f"seconds taken by {slow}")
+    print(", ".join(f"{what}: {seconds:.3f} s" for what, seconds in times.items()), file=sys.stderr)
     return max(times.values())
 
 
