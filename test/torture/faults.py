@@ -68,7 +68,14 @@ def provoke(rig: Rig, chance: random.Random, armed: Path) -> None:
     unsent = "SELECT 1 FROM pulsar._outbox WHERE enqueued_at < %s LIMIT 1"
 
     def attempt() -> None:
-        lose_sends(rig, chance)
+        rig.proxy.stall()
+        try:
+            with suppress(TimeoutError):  # the publishers may be waiting for each other
+                poll(lambda: rig.db.sql("SELECT 1 FROM pulsar._claims"), 2)
+            time.sleep(chance.uniform(0.05, 0.2))
+        finally:
+            rig.proxy.cut()
+            rig.proxy.release()
         now = rig.db.value("SELECT clock_timestamp()")
         poll(lambda: not armed.exists() or not rig.db.sql(unsent, now), 300)
 
