@@ -23,6 +23,7 @@ BEGIN ATOMIC
          schemas AS (DELETE FROM pulsar._schedule_schemas WHERE schedule = (TABLE gone) RETURNING id, schema),
          moved AS (INSERT INTO pulsar._schedule_schemas SELECT $5, id, schema FROM schemas ON CONFLICT DO NOTHING)
     UPDATE pulsar._scheduled SET schedule = $5 WHERE schedule = (TABLE gone);
+    UPDATE pulsar._schedules SET due_from = 0 WHERE id = $5;
 END;
 
 CREATE FUNCTION pulsar._record_migration(server text, topic text, subscription text, server_url text, url text,

@@ -3,7 +3,8 @@
 -- How many messages each subscription has in its schedules, and when the first is due; see src/tables/scheduled.h.
 CREATE VIEW pulsar._schedule_totals AS
 SELECT server, topic, subscription, sum((SELECT count(*) FROM pulsar._scheduled m WHERE m.schedule = s.id))::bigint AS messages,
-       pg_catalog.to_timestamp(least(min((SELECT min(due) FROM pulsar._scheduled m WHERE m.schedule = s.id)), 1e15) / 1000.0)
+       pg_catalog.to_timestamp(least(min((SELECT min(due) FROM pulsar._scheduled m WHERE m.schedule = s.id AND due >= due_from)),
+                                     1e15) / 1000.0)
            AS first_due
 FROM pulsar._schedules s GROUP BY server, topic, subscription;
 

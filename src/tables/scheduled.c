@@ -24,6 +24,7 @@ enum
 	SCHEDULE_SUBSCRIPTION,
 	SCHEDULE_PARTITION,
 	SCHEDULE_ID,
+	SCHEDULE_DUE_FROM,
 	SCHEDULE_COLUMNS
 };
 
@@ -60,17 +61,25 @@ typedef struct LastSchema
 
 #define INT64_AT(scan, column) DatumGetInt64((scan)->values[column])
 
+/* Opens a scan, and returns whether it stands on the row of the partition's schedule. */
+static bool
+find_schedule(PulsarScan *scan, PulsarSubscriptionRef subscription, int partition, LOCKMODE mode)
+{
+	pulsar_scan_open(scan, "_schedules", "_schedules_pkey", mode);
+	pulsar_scan_subscription(scan, subscription);
+	pulsar_scan_equal(scan, SCHEDULE_PARTITION, Int32GetDatum(partition));
+	return pulsar_scan_next(scan);
+}
+
 int64
 pulsar_schedule_find(PulsarSubscriptionRef subscription, int partition, bool create)
 {
 	Datum values[SCHEDULE_COLUMNS];
 	PulsarScan scan;
-	int64 id;
+	int64 id = find_schedule(&scan, subscription, partition, AccessShareLock)
+				   ? INT64_AT(&scan, SCHEDULE_ID)
+				   : 0;
 
-	pulsar_scan_open(&scan, "_schedules", "_schedules_pkey", AccessShareLock);
-	pulsar_scan_subscription(&scan, subscription);
-	pulsar_scan_equal(&scan, SCHEDULE_PARTITION, Int32GetDatum(partition));
-	id = pulsar_scan_next(&scan) ? INT64_AT(&scan, SCHEDULE_ID) : 0;
 	pulsar_scan_close(&scan);
 	if (id != 0 || !create)
 		return id;
@@ -81,6 +90,7 @@ pulsar_schedule_find(PulsarSubscriptionRef subscription, int partition, bool cre
 	values[SCHEDULE_SUBSCRIPTION] = CStringGetTextDatum(subscription.name);
 	values[SCHEDULE_PARTITION] = Int32GetDatum(partition);
 	values[SCHEDULE_ID] = Int64GetDatum(id);
+	values[SCHEDULE_DUE_FROM] = Int64GetDatum(0);
 	pulsar_table_insert("_schedules", values, SCHEDULE_COLUMNS);
 	return id;
 }
@@ -199,6 +209,46 @@ open_schedule(PulsarScan *scan, int64 schedule, PulsarScheduleOrder order, LOCKM
 
 	pulsar_scan_open(scan, "_scheduled", indexes[order], mode);
 	pulsar_scan_equal(scan, SCHEDULED_SCHEDULE, Int64GetDatum(schedule));
+}
+
+void
+pulsar_schedule_note_first(PulsarSubscriptionRef subscription, int partition, int64 inserted_due)
+{
+	PulsarScan schedule;
+	PulsarScan scan;
+
+	CommandCounterIncrement();
+	if (find_schedule(&schedule, subscription, partition, RowExclusiveLock))
+	{
+		int64 noted = INT64_AT(&schedule, SCHEDULE_DUE_FROM);
+		int64 first;
+
+		open_schedule(&scan, INT64_AT(&schedule, SCHEDULE_ID), PULSAR_SCHEDULE_BY_TIME,
+					  AccessShareLock);
+		pulsar_scan_from(&scan, SCHEDULED_DUE, Int64GetDatum(Min(noted, inserted_due)));
+		first = pulsar_scan_next(&scan) ? INT64_AT(&scan, SCHEDULED_DUE) : PG_INT64_MAX;
+		pulsar_scan_close(&scan);
+		if (first != noted)
+			pulsar_scan_update(&schedule, SCHEDULE_DUE_FROM, Int64GetDatum(first));
+	}
+	pulsar_scan_close(&schedule);
+}
+
+PulsarScheduleReader
+pulsar_schedule_open_by_time(PulsarSubscriptionRef subscription, int partition, int64 now)
+{
+	PulsarScheduleReader reader = {.order = PULSAR_SCHEDULE_BY_TIME};
+	PulsarScan scan;
+
+	if (find_schedule(&scan, subscription, partition, AccessShareLock))
+	{
+		reader.schedule = INT64_AT(&scan, SCHEDULE_ID);
+		reader.due = Min(INT64_AT(&scan, SCHEDULE_DUE_FROM), now) - 1;
+	}
+	pulsar_scan_close(&scan);
+	if (reader.schedule != 0)
+		(void) pulsar_schedule_read(&reader, 0, 0);
+	return reader;
 }
 
 static PulsarPosition

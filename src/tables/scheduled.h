@@ -52,6 +52,21 @@ extern List *pulsar_schedule_partitions(PulsarSubscriptionRef subscription);
 extern void pulsar_schedule_insert(int64 schedule, const PulsarEntry *entry, PulsarBytes schema);
 
 /*
+ * Records when the schedule's first message is due, so that reading by time need not pass over the
+ * dead rows of those that were consumed.  Whoever has inserted messages must call this, with the
+ * earliest of their times; otherwise that is PG_INT64_MAX.  Only for the feeder.
+ */
+extern void pulsar_schedule_note_first(PulsarSubscriptionRef subscription, int partition,
+									   int64 inserted_due);
+
+/*
+ * Returns a reader that stands before the first message, and before any that will be due after
+ * "now".  Its "schedule" is 0 if the partition has none.
+ */
+extern PulsarScheduleReader pulsar_schedule_open_by_time(PulsarSubscriptionRef subscription,
+														 int partition, int64 now);
+
+/*
  * Returns the next messages that are due by "due_by", as a list of PulsarScheduled: up to "limit"
  * of them, or about a megabyte.  Returns NIL at the end.
  */

@@ -104,6 +104,14 @@ def test_each_comes_once_when_due_across_a_crash(db, topic, engine, request):
     poll(lambda: backlog(db) == MANY)
     assert db.warning() == ""
 
+    # The next attachment will start past those that were consumed, and yet find a new one.
+    first = "SELECT due_from = (SELECT min(due) FROM pulsar._scheduled) FROM pulsar._schedules"
+    poll(lambda: db.value(first))
+    publish(db, topic, -1, -1, "'1.5 s'")
+    poll(lambda: stored(db) == MANY + 1)
+    db.kill_worker()
+    take_until(db, 2 * MANY + 2)
+
 
 def test_stored_messages_are_read_deleted_retried_and_cancelled(db, topic):
     subscribe(db, topic, "failover", max_redeliveries=1, backoff="0 s")

@@ -250,6 +250,7 @@ CREATE TABLE pulsar._schedules (
     subscription text COLLATE "C",
     partition int,
     id bigint NOT NULL,
+    due_from bigint NOT NULL,  -- none of its messages is due before this
     PRIMARY KEY (server, topic, subscription, partition)
 );
 

@@ -290,6 +290,8 @@ pulsar_feed_fold(PulsarFeed *feed)
 		cursor.done = feed->attachment.acked;
 		pulsar_cursor_insert(name, feed->partition, &cursor, true);
 	}
+	if (feed->attachment.schedule.schedule != 0)
+		pulsar_schedule_note_first(name, feed->partition, PG_INT64_MAX);
 	feed->subscriber->checkpoint(feed->subscriber);
 	PULSAR_CRASH_POINT("folding");
 	pulsar_worker_xact_commit();

@@ -90,6 +90,7 @@ pulsar_feed_store(PulsarFeed *feed, const List *entries)
 	PulsarCursor cursor = {pulsar_ranges_create()};
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pulsar schedule", ALLOCSET_DEFAULT_SIZES);
+	int64 earliest = PG_INT64_MAX;
 	ListCell *cell;
 
 	if (reader->schedule == 0)
@@ -104,9 +105,11 @@ pulsar_feed_store(PulsarFeed *feed, const List *entries)
 		MemoryContextReset(scratch);
 		pulsar_ranges_add(&cursor.done, range_of(entry).start, range_of(entry).end);
 		pulsar_fingerprint_advance(&cursor.fingerprint, pulsar_entry_fingerprint(entry));
-		reader->next_due = pulsar_min_nonzero(reader->next_due, entry->info.deliver_at);
+		earliest = Min(earliest, entry->info.deliver_at);
 	}
 	MemoryContextDelete(scratch);
+	reader->next_due = pulsar_min_nonzero(reader->next_due, earliest);
+	pulsar_schedule_note_first(name, feed->partition, earliest);
 	pulsar_cursor_insert(name, feed->partition, &cursor, false);
 	pulsar_worker_xact_commit();
 	end_storing(feed, &cursor, XactLastCommitEnd);
@@ -139,7 +142,6 @@ static void
 open_schedule(PulsarFeed *feed)
 {
 	PulsarSubscriptionRef name = pulsar_subscription_ref(feed->subscription);
-	PulsarScheduleReader *reader = &feed->attachment.schedule;
 	bool in_doubt = !pulsar_range_is_empty(pulsar_feed_lock(feed, LW_SHARED)->storing);
 
 	pulsar_feed_unlock(feed);
@@ -149,10 +151,8 @@ open_schedule(PulsarFeed *feed)
 
 		end_storing(feed, &cursor, pulsar_wal_mark_end());
 	}
-	*reader = (PulsarScheduleReader){pulsar_schedule_find(name, feed->partition, false),
-									 PULSAR_SCHEDULE_BY_TIME};
-	if (reader->schedule != 0)
-		(void) pulsar_schedule_read(reader, 0, 0);
+	feed->attachment.schedule =
+		pulsar_schedule_open_by_time(name, feed->partition, feed->attachment.now);
 	feed->attachment.has_schedule = true;
 }
 
