@@ -23,9 +23,6 @@
 #include "client/producer.h"
 #include "wire/name.h"
 
-/* A broker stops reading a connection with 1,000 sends pending. */
-#define MAX_IN_FLIGHT 500
-
 /* What may be in flight on a connection that other topics may use, unless it is a single entry. */
 #define SHARED_ENTRIES 16
 #define SHARED_MESSAGES 1000
@@ -238,7 +235,7 @@ static bool
 may_send(PulsarProducer *producer, const PulsarSend *send)
 {
 	if (producer->limits->paused || pulsar_conn_congested(producer->handle.conn) ||
-		producer->in_flight >= MAX_IN_FLIGHT || pulsar_pool_must_move(&producer->handle))
+		producer->in_flight >= PULSAR_MAX_IN_FLIGHT || pulsar_pool_must_move(&producer->handle))
 		return false;
 	if (producer->in_flight == 0)
 		return true;

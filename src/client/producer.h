@@ -9,6 +9,12 @@
 #include "client/send.h"
 #include "wire/registration.h"
 
+/*
+ * A producer's entries that await an answer.  A broker stops reading a connection at 1,000.  The
+ * search of a tail relies on this bound, so no later version may raise it.
+ */
+#define PULSAR_MAX_IN_FLIGHT 500
+
 typedef struct PulsarProducer
 {
 	PulsarHandle handle;

@@ -241,6 +241,7 @@ pulsar_resend_check(PulsarResend *resend)
 		return false;
 	if (check->step == PULSAR_SEARCH_NOT_BEGUN && read_tail(resend, &tail))
 		pulsar_tail_search_begin(check, tail, pulsar_range(suspects, 0).start.entry);
+	check->exhaustive = true;
 	if (check->step != PULSAR_SEARCH_NOT_BEGUN && !pulsar_tail_search_back(check) &&
 		!pulsar_failed(&check->error))
 		return false;

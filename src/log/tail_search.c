@@ -3,9 +3,10 @@
  *	  Finding out which of a producer's entries a partition on a cluster has stored.
  *
  * A producer's sequence ids ascend in a partition.  So we read backward from the end, in windows of
- * doubling width, until we meet an id as low as the first in doubt, or the start of the tail.  Only
- * metadata is looked at, which is the same for batches, chunks and encrypted entries.  No time is
- * used, since publish times come from other producers' clocks.
+ * doubling width, until we meet an id as low as the first in doubt, or the start of the tail, or so
+ * many of its entries that it must have had receipts for all the earlier ones.  Only metadata is
+ * looked at, which is the same for batches, chunks and encrypted entries.  No time is used, since
+ * publish times come from other producers' clocks.
  *
  * All reading is done by readers, which leave nothing on the topic and hold nothing back from
  * trimming.  A "probe" is one that reads nothing: the broker tells it where the partition ends, and
@@ -27,6 +28,9 @@
 #define ASK_MS 50
 #define LOCATE_ATTEMPTS 3
 #define MAX_FETCHED 10000
+
+/* A producer sends nothing after a refusal.  The margin is for answers that overtake each other. */
+#define CONCLUSIVE_ENTRIES (PULSAR_MAX_IN_FLIGHT * INT64CONST(2))
 
 static PulsarClient *
 client_of(const PulsarTailSearch *search)
@@ -118,6 +122,7 @@ note_entry(PulsarTailSearch *search, PulsarBytes producer_name, int64 sequence_i
 		!pulsar_same_bytes(producer_name, pulsar_bytes(search->producer_name,
 													   (int) strlen(search->producer_name))))
 		return;
+	search->own_entries += !pulsar_tail_search_has(search, sequence_id);
 	pulsar_ranges_add(&search->found, id_position(sequence_id), id_position(sequence_id + count));
 	search->anchored |= sequence_id <= search->first_id;
 	search->own_end = pulsar_later(search->own_end, end);
@@ -205,6 +210,11 @@ static void
 step_back(PulsarTailSearch *search, PulsarPosition position)
 {
 	search->window = (PulsarRange){position, position};
+	if (!search->anchored && !search->exhaustive && search->own_entries >= CONCLUSIVE_ENTRIES)
+	{
+		pulsar_ranges_add(&search->found, id_position(0), pulsar_range(search->found, 0).start);
+		search->anchored = true;
+	}
 	if (search->anchored || !pulsar_before(search->tail.start, position))
 		go_to(search, PULSAR_SEARCH_FIND_FIRST);
 	else if (position.entry == 0)

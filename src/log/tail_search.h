@@ -33,6 +33,8 @@ typedef struct PulsarTailSearch
 	PulsarTail tail;
 	int64 first_id;			 /* the lowest sequence id that is in doubt */
 	PulsarRanges *found;	 /* sequence ids, as the entry ids of ledger 0 */
+	int64 own_entries;		 /* how many of the producer's were found */
+	bool exhaustive;		 /* take no entry to be stored merely because many later ones are */
 	bool anchored;			 /* an entry was found that all those in doubt must follow */
 	bool incomplete;		 /* an entry may have been stored and yet not found */
 	PulsarPosition end;		 /* of the partition, when the search began */

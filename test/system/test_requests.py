@@ -1,5 +1,7 @@
 """What a broker answers late, never, out of order or with "not ready"; and one that is too old."""
 
+from collections import Counter
+
 import pytest
 from psycopg import errors
 
@@ -142,6 +144,28 @@ def test_reader_does_not_wait_for_the_check_for_a_migration(broker, db, outside,
         db.connect(url)
         assert db.column("SELECT payload FROM pulsar.read(%s)", topic) == [b"x"]
     assert len(questions) >= 2
+
+
+def test_search_of_a_long_claim_reads_only_its_end(broker, db, outside, topic):
+    seen, losing = Counter(), True
+
+    def lose_later_receipts(data, onward, back):
+        seen[kind_of(data)] += 1
+        if not (losing and kind_of(data) == frames.RECEIPT and seen[frames.RECEIPT] > 4000):
+            onward(data)
+
+    broker.create_topic(topic)
+    with relay(broker.service_port, lose_later_receipts) as url:
+        db.connect(url)
+        db.set_policies(topic, batching="off")
+        db.sql("SELECT pulsar.publish(%s, n::text) FROM generate_series(1000, 5999) n", topic)
+        poll(lambda: seen[frames.RECEIPT] > 4000)
+        db.cluster.crash()
+        losing = False
+        db.cluster.start()
+        db.flush()
+    assert 1000 <= seen[frames.DELIVERY] < 4000
+    assert [int(message.data()) for message in outside.read(topic)] == list(range(1000, 6000))
 
 
 def test_broker_that_would_create_what_is_read_is_refused(broker, db):
