@@ -32,11 +32,13 @@ CREATE FUNCTION produce(topic text, name text, which int, first_id bigint, count
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   base bigint;
+  -- Alternating keys make an entry of each message, and a broker cannot take millions of those in good time.
+  same_key int := CASE WHEN count > 1000 AND first_id % 17 > 0 THEN 100 ELSE 1 END;
 BEGIN
   UPDATE lanes SET last = last + count WHERE lane = which RETURNING last - count INTO base;
   WITH made AS (
     INSERT INTO published
-    SELECT first_id + n, topic, which, which || '-' || (first_id + n) % 5, base + n,
+    SELECT first_id + n, topic, which, which || '-' || (first_id + n / same_key) % 5, base + n,
            CASE WHEN (first_id + n) % 101 = 100 THEN clock_timestamp() + '200 ms' END
     FROM generate_series(0, count - 1) n RETURNING id, key, due)
   SELECT count(pulsar.publish(name, jsonb_build_object('id', id, 'padding', repeat('x', padding)), key,
