@@ -71,9 +71,12 @@ def finish(rig: Rig, timeout: float) -> list[Anomaly]:
     poll(lambda: not db.sql("SELECT 1 FROM published WHERE due > now()"))
 
     def unfinished(topic: str, kind: str) -> bool:
+        take = record(f"pulsar.consume(NULL::{topic}_{kind}, 100000)") + " RETURNING 1"
         try:
-            if kind != PIPED:
-                db.sql(record(f"pulsar.consume(NULL::{topic}_{kind}, 100000)"), topic, kind)
+            # What has failed together comes in small batches. A planted bug may repeat for ever.
+            for _ in range(0 if kind == PIPED else 1000):
+                if not db.sql(take, topic, kind):
+                    break
             return db.value(f"SELECT EXISTS (TABLE {topic}_{kind})")
         except psycopg.Error as error:
             if not (error.sqlstate or "").startswith(EXPECTED):
