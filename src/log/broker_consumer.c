@@ -21,6 +21,8 @@
 #define ABANDONED_MS (3600 * 1000)
 #define IDLE_MS 5000
 
+#define BROKER_READ_ENTRIES 100 /* its default dispatcherMaxReadBatchSize */
+
 /* See awaits_earlier_entry().  A feed waits longer than this before it gives up on a quiet log. */
 #define FIRST_ENTRY_MS 700
 
@@ -146,13 +148,14 @@ consumer_check_withheld(PulsarReader *reader, PulsarPosition end, bool *withheld
 
 	/*
 	 * A broker counts the permits that come while it is activating a failover consumer, but does
-	 * not act on them until more come.
+	 * not act on them until more come.  And it reads no more entries at a time than it has permits
+	 * for, so with our first permit alone it would crawl through those that are delayed.
 	 */
 	if (*withheld && self->prompted_at != reader->entries_read &&
 		self->consumer->handle.state == PULSAR_HANDLE_ATTACHED)
 	{
 		self->prompted_at = reader->entries_read;
-		pulsar_consumer_grant(self->consumer, 1);
+		pulsar_consumer_grant(self->consumer, reader->entries_read == 0 ? BROKER_READ_ENTRIES : 1);
 	}
 	return !*withheld || pulsar_is_single_active_consumer(self->subscription.type) ||
 		   pulsar_withheld_check(&self->withheld, pulsar_later(self->read_to, self->floor),
