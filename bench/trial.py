@@ -39,7 +39,7 @@ def finish(process: Process) -> str:
 class Trial:
     """Whatever it makes or starts ends with `stack`."""
 
-    def __init__(self, stack: ExitStack, rig: Rig, has_workload: bool) -> None:
+    def __init__(self, stack: ExitStack, rig: Rig, has_workload: bool = True) -> None:
         self.rig = rig
         self.n = rig.n
         self.probes = max(100, min(2000, rig.n // 500))
