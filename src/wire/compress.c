@@ -11,6 +11,8 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "utils/memutils.h"
+
 #include "wire/compress.h"
 
 /* On JSON this saves a quarter of LZ4's time for 1% of the size, and far more on random text. */
@@ -106,8 +108,8 @@ pulsar_decompress(int codec, PulsarBytes input, uint32 size, StringInfo out)
 	char *to;
 	bool ok;
 
-	if (size > PULSAR_MAX_UNCOMPRESSED_SIZE)
-		return "it expands to more than 256 MB";
+	if (size >= MaxAllocSize)
+		return "it expands to more than 1 GB";
 	to = pulsar_reserve(out, (int) size + 1);
 
 	switch (codec)

@@ -17,7 +17,7 @@ typedef enum PulsarCodec
 	PULSAR_CODEC_SNAPPY = 4
 } PulsarCodec;
 
-/* A payload that claims a larger uncompressed size is refused. */
+/* An entry that claims a larger uncompressed size is not read.  An outbox row can be larger. */
 #define PULSAR_MAX_UNCOMPRESSED_SIZE (256 * 1024 * 1024)
 
 /* Appends "input", compressed if that makes it smaller.  Returns the codec that was used. */

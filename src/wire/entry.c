@@ -124,6 +124,8 @@ pulsar_entry_open(PulsarEntryReader *reader, PulsarBytes data)
 		return "it is a chunk of a larger message";
 	if (metadata->compression == PULSAR_CODEC_NONE)
 		return NULL;
+	if (metadata->uncompressed_size > PULSAR_MAX_UNCOMPRESSED_SIZE)
+		return "it expands to more than 256 MB";
 
 	initStringInfo(&expanded);
 	problem = pulsar_decompress(metadata->compression, reader->rest, metadata->uncompressed_size,

@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 
+import psycopg
 import pytest
 
 from kit import java
@@ -140,6 +141,20 @@ def test_row_above_the_brokers_limit(engine_db, topic, suffix):
     rows = map(json.loads, db.column("SELECT _payload FROM messages WHERE _op IN ('r', 'c')"))
     sums = [hashlib.md5(row.get("new", row)["v"].encode()).hexdigest() for row in rows]
     assert sums == db.column("SELECT md5(v) FROM t")
+
+
+def test_row_above_what_sql_reads_is_shipped(broker_db, outside, topic):
+    db, size = broker_db, 257 * MB
+    db.create_topic(topic + "t")
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, v text COMPRESSION lz4)")
+    create_stream(db, topic + "{table}")
+    db.sql("INSERT INTO t VALUES (1, repeat('x', %s)), (2, 'x')", size)
+    db.flush()
+
+    payloads = [message.data() for message in outside.read(topic + "t")]
+    assert [payload.count(b"x") for payload in payloads if payload] == [size, 1]
+    with pytest.raises(psycopg.DataError, match="more than 256 MB"):
+        db.sql("SELECT count(payload) FROM pulsar.read(%s)", topic + "t")
 
 
 def test_java_reads_both_layouts_and_formats(broker, broker_db, topic):

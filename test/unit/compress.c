@@ -107,8 +107,7 @@ what_would_grow_is_left_alone(void)
 static void
 the_stated_size_must_be_exact(void)
 {
-	static const uint32 sizes[] = {0, HELLO_SIZE - 1, HELLO_SIZE + 1,
-								   PULSAR_MAX_UNCOMPRESSED_SIZE + 1, PG_UINT32_MAX};
+	static const uint32 sizes[] = {0, HELLO_SIZE - 1, HELLO_SIZE + 1, 1 << 30, PG_UINT32_MAX};
 
 	for (int codec = 0; codec < lengthof(java); codec++)
 	{
