@@ -328,10 +328,11 @@ def own_topic(s: Subject) -> Step:
 
 
 def entry(s: Subject) -> Step:
+    """Reads it ten times, since one read can fall between two samples of memory."""
     own_topic(s)()
     s.session.close()  # to free its memory
     s.db.foreign_table(f"{s.name}_log", "body text", topic=f"{s.name}-{s.name}")
-    return s.query("SELECT octet_length(body) FROM @_log", s.size - 100)
+    return steps(*[s.query("SELECT octet_length(body) FROM @_log", s.size - 100)] * 10)
 
 
 GROUPS = [
@@ -348,7 +349,7 @@ GROUPS = [
             Limit("timeout", timeout, 3_600_000, BAD_VALUE),
             Limit("name", name, 255, BAD_VALUE),
             Limit("row of a stream", stream_row, 300 * MB, None, 15, 2000),
-            Limit("row on a table's topic", own_topic, 800 * MB, TOO_LARGE, 30, 4500, step=200),
+            Limit("row on a table's topic", own_topic, 800 * MB, TOO_LARGE, 30, 5000, step=200),
         ],
     ),
     group(
@@ -356,7 +357,7 @@ GROUPS = [
         [
             Limit("gaps", gaps, GAPS - 1, TOO_LARGE, 5, 128, step=10),
             Limit("leases", leases, GAPS, None, 5, 128),
-            Limit("entry", entry, 256 * MB, "22", 5, 1100, step=200),
+            Limit("entry", entry, 256 * MB, "22", 10, 800, step=200),
             Limit("cancelled", cancelled, GAPS, TOO_LARGE, 20, 128),
             Limit("keys", keys, 16_383, None),
             Limit("held keys", held_keys, 280_000, None),
