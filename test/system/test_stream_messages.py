@@ -6,7 +6,6 @@ import json
 import re
 import subprocess
 
-import psycopg
 import pytest
 
 from kit import java
@@ -143,6 +142,7 @@ def test_row_above_the_brokers_limit(engine_db, topic, suffix):
     assert sums == db.column("SELECT md5(v) FROM t")
 
 
+@pytest.mark.slow
 def test_row_above_what_sql_reads_is_shipped(broker_db, outside, topic):
     db, size = broker_db, 257 * MB
     db.create_topic(topic + "t")
@@ -153,8 +153,8 @@ def test_row_above_what_sql_reads_is_shipped(broker_db, outside, topic):
 
     payloads = [message.data() for message in outside.read(topic + "t")]
     assert [payload.count(b"x") for payload in payloads if payload] == [size, 1]
-    with pytest.raises(psycopg.DataError, match="more than 256 MB"):
-        db.sql("SELECT count(payload) FROM pulsar.read(%s)", topic + "t")
+    [error] = db.column("SELECT error FROM pulsar.read(%s) WHERE error IS NOT NULL", topic + "t")
+    assert "more than 256 MB" in error
 
 
 def test_java_reads_both_layouts_and_formats(broker, broker_db, topic):
