@@ -196,7 +196,7 @@ def test_stored_messages_outlive_their_topic(db, topic, broker, partitions):
     consume = f"SELECT * FROM pulsar.consume(NULL::t, {MANY})"
     poll(lambda: db.sql(consume) or stored(db) == MANY)
     poll(lambda: broker.backlog(topic) == 0)
-    db.sql("UPDATE pulsar._scheduled SET due = 1")
+    db.sql("UPDATE pulsar._scheduled SET due = 1; UPDATE pulsar._schedules SET due_from = 1")
 
     db.cluster.stop()
     broker.rest("DELETE", f"{rest_name(topic)}{'/partitions' if partitions else ''}?force=true")
