@@ -74,7 +74,7 @@ def test_failing_blocks_do_not_write_earlier_messages_again(db, topic, stored):
     db.create_topic(topic)
     db.sql("BEGIN")
     db.sql(f"""DO $$ BEGIN
-        PERFORM pulsar.publish('{topic}', repeat('a', 1000)) FROM generate_series(1, 1000);
+        PERFORM pulsar.publish('{topic}', repeat('a', 1000)) FROM generate_series(1, 1020);
         FOR i IN 1..30 LOOP
             BEGIN
                 PERFORM pulsar.publish('{topic}', repeat('b', 40000));
@@ -87,7 +87,7 @@ def test_failing_blocks_do_not_write_earlier_messages_again(db, topic, stored):
     db.sql("COMMIT")
     db.flush()
     assert 1 <= rows <= 3
-    assert [text[0] for _, text in stored(topic)] == ["a"] * 1000 + ["c"]
+    assert [text[0] for _, text in stored(topic)] == ["a"] * 1020 + ["c"]
 
 
 @pytest.mark.slow
