@@ -22,6 +22,7 @@ typedef struct PulsarSchemaVersions
 	bool fetching_latest;	   /* another answer is yet to be fetched and stored */
 	TimestampTz waiting_since; /* when rows began to wait for that answer; or 0 */
 	PulsarError fetch_error;
+	bool revised; /* an admin function has committed since the topic was opened */
 } PulsarSchemaVersions;
 
 /*

@@ -308,6 +308,7 @@ check_revision(PulsarShipper *shipper)
 	shipper->backoff.until = shipper->grants_due = 0;
 	shipper->options.configuration = 0;
 	shipper->producer.described_at = 0;
+	shipper->producer.schema_versions.revised = shipper->producer.topic != NULL;
 	shipper->auto_batching.answered_at = shipper->auto_batching.trusted_until = 0;
 }
 

@@ -165,7 +165,14 @@ follow_schema(PulsarShipper *shipper, const PulsarUnclaimedRows *unclaimed, bool
 		/* Failing drops the shipments, so let the messages before this one be stored first. */
 		if (!converted && shipper->shipments == NIL)
 		{
-			pulsar_shipper_fail(shipper, &misfit);
+			/* "latest" may be from before a version that was added for this message: ask again. */
+			if (unclaimed->schema_versions->revised)
+			{
+				pulsar_shipper_close(shipper);
+				pulsar_again_in(shipper->pass, 0);
+			}
+			else
+				pulsar_shipper_fail(shipper, &misfit);
 			return false;
 		}
 	}
