@@ -1,5 +1,6 @@
 """What a broker answers late, never, out of order or with "not ready"; and one that is too old."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -198,3 +199,35 @@ def test_errors_keep_their_meaning(broker, broker_db, topic):
     db.sql(PUBLISH, f"public/missing/{topic}")
     states = "SELECT state, backlog FROM pulsar.status WHERE kind = 'publish' ORDER BY topic"
     poll(lambda: db.sql(states) == [("ok", 0), ("blocked", 1)])
+
+
+def test_late_answer_with_an_old_schema_keeps_no_message_from_a_read(broker, db, topic):
+    armed, held = [], []
+
+    def hold_one_schema(data, onward, back):
+        if armed and kind_of(data) == frames.SCHEMA_RESPONSE:
+            armed.pop()
+            held.append(lambda: onward(data))
+        else:
+            onward(data)
+
+    def create_schema(*names):
+        fields = [{"name": name, "type": "long", "default": 0} for name in names]
+        schema = json.dumps({"type": "record", "name": "r", "fields": fields})
+        db.sql("SELECT pulsar.create_schema(%s, 'avro', %s)", topic, schema)
+
+    broker.create_topic(topic)
+    with relay(broker.service_port, hold_one_schema) as url:
+        db.connect(url)
+        db.sql("SELECT pulsar.pause(%s)", topic)
+        db.sql("SELECT pulsar.publish(%s, jsonb_build_object('a', 1, 'b', 2))", topic)
+        create_schema("a")
+        db.sql("SELECT pulsar.resume(%s)", topic)
+        poll(lambda: "does not fit" in db.last_error())
+
+        armed.append(True)
+        db.sql("SELECT pulsar.resume(%s)", topic)  # has the worker try again at once
+        poll(lambda: held)
+        create_schema("a", "b")
+        held.pop()()
+        assert db.sql("SELECT value FROM pulsar.read(%s)", topic) == [({"a": 1, "b": 2},)]
