@@ -226,8 +226,7 @@ def test_late_answer_with_an_old_schema_keeps_no_message_from_a_read(broker, db,
         poll(lambda: "does not fit" in db.last_error())
 
         armed.append(True)
-        db.sql("SELECT pulsar.resume(%s)", topic)  # has the worker try again at once
-        poll(lambda: held)
+        poll(lambda: held)  # the worker is trying again
         create_schema("a", "b")
         held.pop()()
         assert db.sql("SELECT value FROM pulsar.read(%s)", topic) == [({"a": 1, "b": 2},)]
