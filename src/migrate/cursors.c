@@ -61,7 +61,7 @@ read_failures(const PulsarTarget *source, int number, PulsarRange rest)
 	PulsarSubscription *subscription = pulsar_subscription_find(name, true);
 	Failures failures = {NIL};
 	PulsarPartition *partition;
-	int64 visited = 0;
+	int visited = 0;
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
 	while ((partition = pulsar_partition_by_number(subscription, number)) != NULL &&
@@ -71,8 +71,7 @@ read_failures(const PulsarTarget *source, int number, PulsarRange rest)
 			pulsar_rules_lookup(pulsar_partition_ack_state(partition), rest);
 		PulsarRedelivery item = stored_form(&delivery);
 
-		if (++visited % PULSAR_RANGES_PER_LOCK == 0)
-			pulsar_subscription_yield(subscription);
+		pulsar_subscription_visit(subscription, &visited, 1);
 		rest.start = delivery.range.end;
 		if (item.redeliveries == 0)
 			continue;

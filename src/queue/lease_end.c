@@ -48,7 +48,7 @@ collect_held(PulsarSubscription *subscription, int index, int *number, PulsarCur
 	PulsarDeliveryFilter held = pulsar_held_by(pulsar_holder_at(0));
 	PulsarPosition position = PULSAR_FIRST_POSITION;
 	const PulsarDeliveryRange *delivery;
-	int64 visited = 0;
+	int visited = 0;
 	bool exists;
 
 	LWLockAcquire(&subscription->lock, LW_SHARED);
@@ -65,8 +65,7 @@ collect_held(PulsarSubscription *subscription, int index, int *number, PulsarCur
 			*replays = lappend(*replays, memcpy(palloc(sizeof(PulsarPosition)),
 												&delivery->range.start, sizeof(PulsarPosition)));
 		position = delivery->range.end;
-		if (++visited % PULSAR_RANGES_PER_LOCK == 0)
-			pulsar_subscription_yield(subscription);
+		pulsar_subscription_visit(subscription, &visited, 1);
 	}
 	LWLockRelease(&subscription->lock);
 	return exists;

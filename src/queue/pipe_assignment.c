@@ -333,7 +333,7 @@ pulsar_assignment_note_progress(uint64 process)
 /* Sets the batch limit of the ranges of a partition that pass the filter.  May yield. */
 static void
 set_partition_limits(PulsarSubscription *subscription, int index,
-					 const PulsarDeliveryFilter *filter, int limit, int64 *visited)
+					 const PulsarDeliveryFilter *filter, int limit, int *visited)
 {
 	PulsarPosition position = PULSAR_FIRST_POSITION;
 
@@ -351,8 +351,7 @@ set_partition_limits(PulsarSubscription *subscription, int index,
 		position = delivery.range.end;
 		if (delivery.state != PULSAR_RETURNED || !delivery.suspect || pulsar_lease_blameless)
 			(void) pulsar_deliveries_put(deliveries, &delivery);
-		if (++*visited % PULSAR_RANGES_PER_LOCK == 0)
-			pulsar_subscription_yield(subscription);
+		pulsar_subscription_visit(subscription, visited, 1);
 	}
 }
 
@@ -371,7 +370,7 @@ set_batch_limits(uint64 process, PulsarDeliveryFilter filter, int limit)
 	foreach(cell, pulsar_assignment_watched(process))
 	{
 		PulsarSubscription *subscription = lfirst(cell);
-		int64 visited = 0;
+		int visited = 0;
 
 		LWLockAcquire(&subscription->lock, LW_EXCLUSIVE);
 		for (int i = 0; i < pulsar_loaded_partitions(subscription); i++)

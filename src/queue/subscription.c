@@ -167,6 +167,15 @@ pulsar_subscription_yield(PulsarSubscription *subscription)
 	LWLockAcquire(&subscription->lock, exclusive ? LW_EXCLUSIVE : LW_SHARED);
 }
 
+void
+pulsar_subscription_visit(PulsarSubscription *subscription, int *visited, int ranges)
+{
+	if ((*visited += ranges) < PULSAR_RANGES_PER_LOCK)
+		return;
+	*visited = 0;
+	pulsar_subscription_yield(subscription);
+}
+
 bool
 pulsar_subscription_collect_done(PulsarSubscription *subscription, int partition, int process,
 								 PulsarRanges **out)

@@ -212,6 +212,9 @@ pulsar_partition_by_number(const PulsarSubscription *subscription, int partition
  */
 extern void pulsar_subscription_yield(PulsarSubscription *subscription);
 
+/* Adds to the ranges that a job has "*visited" since it last yielded, and yields after many. */
+extern void pulsar_subscription_visit(PulsarSubscription *subscription, int *visited, int ranges);
+
 /*
  * Calls pulsar_rules_collect_done() for a whole partition, given its number, and may yield. Returns
  * false if it is not loaded.

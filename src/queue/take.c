@@ -17,7 +17,8 @@
 
 /*
  * Limits on the work of one take, which holds the subscription's lock: how much it copies, and how
- * far it looks past blocked keys.  It also begins no entry once it has stored many ranges.
+ * far it looks past blocked keys.  Once it has stored many ranges it begins no entry, and yields
+ * the lock before it goes on with the current one.
  */
 #define TAKE_BYTES (256 * 1024)
 #define TAKE_ENTRIES 1000
@@ -31,7 +32,10 @@ typedef struct TakeState
 	int number;					/* its number in the topic, or -1 */
 	int earlier;				/* how many of the result's entries are from other partitions */
 	int64 bytes;				/* of the entries that were leased from, once decompressed */
-	int spans;					/* each of which has stored a delivery range */
+	int spans;					/* since the last yield; each has stored a delivery range */
+	bool must_yield;			/* it has stopped within an entry, for the number of spans */
+	bool resuming;				/* it has yielded, and has leased nothing since */
+	int64 until;				/* when the first lease of a call of receive() ends; or 0 */
 	bool wake_feeder;
 	bool probing; /* lease nothing, but stop at the first message that could be leased */
 	bool found;	  /* it has so stopped */
@@ -53,11 +57,26 @@ is_visible(TransactionId committer)
 		   !TransactionIdPrecedes(committer, ReadNextTransactionId());
 }
 
+/* The entry within which the take has yielded, if "span" continues that; or else NULL. */
+static PulsarLeasedEntry *
+continued_entry(const TakeState *take, const PulsarWindowSlot *slot, PulsarLeasedSpan span)
+{
+	PulsarLeasedEntry *last = llast(take->result.entries);
+
+	return slot->replayed < 0 && last->entry.ledger == slot->ledger && last->entry.id == slot->id &&
+				   ((PulsarLeasedSpan *) llast(last->spans))->end <= span.first
+			   ? last
+			   : NULL;
+}
+
 /* Adds a span to the result.  "*leased" is NULL until the slot's first span copies the entry. */
 static void
 add_span(TakeState *take, const PulsarWindowSlot *slot, PulsarLeasedEntry **leased,
 		 PulsarLeasedSpan span)
 {
+	if (take->resuming)
+		*leased = continued_entry(take, slot, span);
+	take->resuming = false;
 	if (*leased == NULL)
 	{
 		*leased = palloc(sizeof(PulsarLeasedEntry));
@@ -138,6 +157,8 @@ take_from_entry(TakeState *take, PulsarWindowSlot *slot)
 				(PulsarFingerprint){slot->ledger, slot->id, slot->info.digest});
 		held = choice->held;
 		wanted = choice->wanted;
+		if (take->spans >= PULSAR_RANGES_PER_LOCK && wanted > 0 && index < slice.end)
+			choice->halted = take->must_yield = true;
 	}
 	if (slot->keyed && leased == NULL && index == slice.end)
 	{
@@ -152,8 +173,9 @@ take_from_entry(TakeState *take, PulsarWindowSlot *slot)
 static bool
 has_room(const TakeState *take)
 {
-	return take->bytes < (int64) TAKE_BYTES && list_length(take->result.entries) < TAKE_ENTRIES &&
-		   take->spans < PULSAR_RANGES_PER_LOCK;
+	return take->resuming ||
+		   (take->bytes < (int64) TAKE_BYTES && list_length(take->result.entries) < TAKE_ENTRIES &&
+			take->spans < PULSAR_RANGES_PER_LOCK);
 }
 
 /* "request" is the caller's latest sync request. */
@@ -272,20 +294,59 @@ run_timers(PulsarSubscription *subscription, int64 now)
 	return next_due;
 }
 
+/* A call stops once its first lease has ended, or it could be given the same message again. */
+static bool
+has_ended(int64 until, TimestampTz now)
+{
+	return until != 0 && until <= pulsar_to_unix_ms(now);
+}
+
+static void
+note_leases(TakeState *take)
+{
+	for (int i = 0; i < pulsar_loaded_partitions(take->subscription); i++)
+		pulsar_choice_note_leases(
+			&take->choice,
+			pulsar_partition_ack_state(pulsar_partition_by_index(take->subscription, i)).deliveries);
+}
+
+/*
+ * Goes on within an entry, a part at a time.  Leaving the rest to later takes would have each of
+ * them copy and decompress the whole entry.  Any change meanwhile that a new take would have to see
+ * ends this one.
+ */
+static void
+finish_entry(TakeState *take, uint64 request)
+{
+	PulsarSubscription *subscription = take->subscription;
+	uint64 revision = subscription->revision;
+	int entries = list_length(take->result.entries);
+
+	while (take->must_yield && list_length(take->result.entries) == entries)
+	{
+		pulsar_subscription_yield(subscription);
+		if (!pulsar_subscription_is_current(subscription) || subscription->revision != revision ||
+			pulsar_partition_by_number(subscription, take->number) == NULL ||
+			has_ended(take->until, GetCurrentTimestamp()))
+			return;
+		take->spans = 0;
+		take->must_yield = take->choice.suspect_held = false;
+		take->resuming = true;
+		note_leases(take);
+		take_from_partition(take, Max(take->number, 0), request);
+	}
+}
+
 static void
 take_locked(TakeState *take, uint64 request)
 {
 	PulsarSubscription *subscription = take->subscription;
-	int loaded_count = pulsar_loaded_partitions(subscription);
 	PulsarChoice *choice = &take->choice;
 	PulsarTakeResult *result = &take->result;
 
 	choice->type = PULSAR_PLANTED("ignore_type") ? PULSAR_SHARED : subscription->options.type;
 	choice->keys = pulsar_address(subscription->keys);
-	for (int i = 0; i < loaded_count; i++)
-		pulsar_choice_note_leases(
-			choice,
-			pulsar_partition_ack_state(pulsar_partition_by_index(subscription, i)).deliveries);
+	note_leases(take);
 	take->wake_feeder = subscription->dead_letter_pending && !take->probing;
 	result->caught_up = request != 0 && subscription->sync_described >= request &&
 						!subscription->dead_letter_pending;
@@ -298,6 +359,7 @@ take_locked(TakeState *take, uint64 request)
 
 	if (result->entries != NIL && choice->holder.lease_id == 0)
 		subscription->consumer = choice->holder.process + 1;
+	finish_entry(take, request);
 	result->invisible_commit = choice->invisible_commit;
 	result->key_shared = choice->type == PULSAR_KEY_SHARED;
 	result->at_limit = choice->hit_batch_limit;
@@ -317,12 +379,8 @@ pulsar_take_messages(PulsarTakeSource *source, PulsarDemand *demand)
 	choice->held = receiving ? demand->held : pulsar_lease_count(subscription);
 	choice->is_visible = is_visible;
 
-	/*
-	 * Stop at a batch limit.  Also stop once the call's first lease has expired, or the call could
-	 * be given the same message again.
-	 */
 	if ((choice->held.batch_limit != 0 && choice->held.messages >= choice->held.batch_limit) ||
-		(demand->until != 0 && demand->until <= pulsar_to_unix_ms(now)))
+		has_ended(demand->until, now))
 		return (PulsarTakeResult){.at_limit = true};
 
 	pulsar_lease_lock(subscription);
@@ -335,6 +393,7 @@ pulsar_take_messages(PulsarTakeSource *source, PulsarDemand *demand)
 			source->lease_id = ++subscription->last_lease_id;
 		choice->holder.lease_id = source->lease_id;
 		choice->holder.until = choice->holder.since + demand->lease_ms;
+		take.until = demand->until != 0 ? demand->until : choice->holder.until;
 	}
 	if (pulsar_subscription_is_current(subscription))
 		take_locked(&take, source->request);
@@ -345,8 +404,8 @@ pulsar_take_messages(PulsarTakeSource *source, PulsarDemand *demand)
 
 	demand->wanted = choice->wanted;
 	demand->held = choice->held;
-	if (demand->until == 0 && take.result.entries != NIL)
-		demand->until = choice->holder.until;
+	if (take.result.entries != NIL)
+		demand->until = take.until;
 
 	/* The feeder must learn when the lease ends, and whether messages are left. */
 	if (take.result.entries != NIL && subscription->options.notify[0] != '\0')

@@ -61,7 +61,7 @@ typedef struct PulsarTakeResult
 
 /*
  * Leases some of the free messages, in order, and updates "demand".  Call it again for more.  It
- * does not wait for messages, but it does wait for a seek to end.
+ * does not wait for messages, but it does wait for a seek to end, and can be interrupted.
  */
 extern PulsarTakeResult pulsar_take_messages(PulsarTakeSource *source, PulsarDemand *demand);
 

@@ -82,13 +82,9 @@ pulsar_window_count_messages(PulsarSubscription *subscription, int index)
 			pulsar_rules_count(ack_state, pulsar_slice_range(&part), part.count, PULSAR_NOT_DONE);
 
 		/* That has visited no more ranges than this. */
-		visited +=
-			Min(part.end - part.first, ack_state.deliveries->count + ack_state.taken->count + 1);
-		if (visited >= PULSAR_RANGES_PER_LOCK)
-		{
-			pulsar_subscription_yield(subscription);
-			visited = 0;
-		}
+		pulsar_subscription_visit(
+			subscription, &visited,
+			Min(part.end - part.first, ack_state.deliveries->count + ack_state.taken->count + 1));
 	}
 	pfree(slices);
 	return messages;

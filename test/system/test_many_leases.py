@@ -1,6 +1,7 @@
 """Subscriptions with many leases, gaps or entries, and transactions with many holds."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -115,6 +116,32 @@ def test_status_counts_an_entry_of_many_leases(db, topic):
     db.sql("SELECT pulsar.ack(receipt) FROM held WHERE mod(value, 3) = 0")
     counts = "SELECT backlog, leased FROM pulsar.status WHERE subscription = 's'"
     assert db.sql(counts) == [(3500, 3000)]
+
+
+@pytest.fixture
+def one_entry(db, topic, kind):
+    """It has so many messages that a call yields the lock while it leases them."""
+    db.sql("SELECT pulsar.create_subscription(%s, 's', %s)", topic, kind)
+    db.set_policies(topic, batch_max_messages=20_000, batch_max_bytes="1 MB", batching="ordered")
+    db.sql("SELECT count(pulsar.publish(%s, n, n::text)) FROM generate_series(1, 20000) n", topic)
+    db.flush()
+
+
+@pytest.mark.parametrize("kind", ["exclusive", "shared", "key_shared"])
+def test_one_entry_is_leased_in_parts(db, topic, one_entry):
+    take = f"SELECT value::int FROM {RECEIVE}"
+    ack = f"SELECT value::int, pulsar.ack(receipt) FROM {RECEIVE}"
+    assert [value for value, _ in db.sql(ack, topic, 6001)] == list(range(1, 6002))
+    assert db.column(take, topic, 20_000) == list(range(6002, 20_001))
+
+
+@pytest.mark.parametrize("kind", ["shared"])
+def test_calls_that_share_an_entry_get_each_message_once(db, topic, one_entry):
+    take = f"SELECT value::int FROM {RECEIVE}"
+    with ThreadPoolExecutor(4) as pool:
+        calls = list(pool.map(lambda _: db.session().column(take, topic, 5000), range(4)))
+    assert all(values == sorted(values) for values in calls)
+    assert sorted(value for values in calls for value in values) == list(range(1, 20_001))
 
 
 def test_dead_letters_are_found_among_many_entries(db, topic):

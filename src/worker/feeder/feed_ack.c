@@ -160,7 +160,7 @@ pulsar_feed_acknowledge_parts(PulsarFeed *feed)
 {
 	PulsarPartition *partition;
 	List *entries = NIL;
-	int64 visited = 0;
+	int visited = 0;
 	XLogRecPtr committed;
 	ListCell *cell;
 
@@ -174,12 +174,9 @@ pulsar_feed_acknowledge_parts(PulsarFeed *feed)
 
 		if (entry)
 			entries = lappend(entries, entry);
-		if ((visited += entry ? entry->info.messages : 1) > PULSAR_RANGES_PER_LOCK)
-		{
-			/* Only this process frees the slots, or moves the partitions. */
-			pulsar_subscription_yield(feed->subscription);
-			visited = 0;
-		}
+
+		/* Only this process frees the slots, or moves the partitions. */
+		pulsar_subscription_visit(feed->subscription, &visited, entry ? entry->info.messages : 1);
 	}
 	committed = feed->subscription->commit_lsn;
 	pulsar_feed_unlock(feed);

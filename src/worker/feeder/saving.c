@@ -69,7 +69,7 @@ pulsar_saving_load(PulsarSubscription *subscription, int partitions)
 	PulsarCursor *cursors = palloc(count * sizeof(PulsarCursor));
 	List **saved = palloc(count * sizeof(List *));
 	bool *has_rows = palloc(count * sizeof(bool));
-	int restored = 0; /* since the last yield here */
+	int visited = 0;
 	XLogRecPtr committed;
 
 	for (int i = first; i < count; i++)
@@ -99,11 +99,7 @@ pulsar_saving_load(PulsarSubscription *subscription, int partitions)
 		pulsar_deliveries_mark_unsaved(deliveries_of(subscription, i), PULSAR_LAST_POSITION);
 		pulsar_saved_state_restore(subscription, i, saved[i],
 								   pulsar_to_unix_ms(GetCurrentTimestamp()));
-		if ((restored += list_length(saved[i])) > PULSAR_RANGES_PER_LOCK)
-		{
-			pulsar_subscription_yield(subscription);
-			restored = 0;
-		}
+		pulsar_subscription_visit(subscription, &visited, list_length(saved[i]));
 	}
 	LWLockRelease(&subscription->lock);
 	RESUME_INTERRUPTS();
