@@ -254,6 +254,7 @@ read_fields(PulsarJsonScan *scan, Matcher *matcher, PulsarRow *row)
 			guess = &slot->likely_next;
 			continue;
 		}
+		row->exact = false;
 		pulsar_json_whole_value(scan, &value);
 		if (filled < matcher->nslots && (matcher->initials & initial_bit(name, size)) != 0)
 			note_loose_match(matcher, &label, name, size, &value);
@@ -312,6 +313,7 @@ read_container(PulsarJsonScan *scan, bool object, PulsarPathStep *step, PulsarAv
 	if (filled == matcher->nslots)
 		return;
 
+	row->exact = false;
 	for (Slot *slot = matcher->slots; slot < matcher->slots + matcher->nslots; slot++)
 	{
 		if (slot->filled_in == matcher->object)

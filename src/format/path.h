@@ -44,6 +44,7 @@ typedef struct PulsarRow
 	Datum *values;
 	bool *nulls;
 	AttrNumber column; /* the column being read, or 0; for error reports */
+	bool exact;		   /* cleared by a JSON object whose fields are not just those of its steps */
 } PulsarRow;
 
 extern PulsarPathStep *pulsar_path_tree(TupleDesc desc, const PulsarField *fields, int nfields);

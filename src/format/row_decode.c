@@ -119,7 +119,7 @@ pulsar_decode_row(PulsarRowDecoder *decoder, const PulsarBody *body, Datum *valu
 	PulsarBody halves;
 	ListCell *cell;
 
-	decoder->row = (PulsarRow){values, nulls};
+	decoder->row = (PulsarRow){values, nulls, .exact = true};
 	body = separate(decoder->schema, body, &halves);
 	foreach(cell, decoder->parts)
 	{
@@ -139,6 +139,9 @@ pulsar_decoder_failed_column(const PulsarRowDecoder *decoder)
 PulsarFieldSurvey
 pulsar_survey_row(PulsarRowDecoder *decoder, const PulsarBody *body, const bool *nulls)
 {
+	/* A body with no schema would have to be read again, which costs as much as decoding it. */
+	if (decoder->schema == NULL && decoder->row.exact)
+		return (PulsarFieldSurvey){0};
 	if (decoder->surveyor == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(decoder));

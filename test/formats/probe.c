@@ -161,6 +161,36 @@ probe_decode(PG_FUNCTION_ARGS)
 	return HeapTupleGetDatum(heap_form_tuple(table->desc, values, nulls));
 }
 
+PG_FUNCTION_INFO_V1(probe_survey);
+
+/*
+ * The absent columns' numbers, and then the other fields.  With "afresh" they are found by a
+ * decoder that has learnt nothing from decoding the body.
+ */
+Datum
+probe_survey(PG_FUNCTION_ARGS)
+{
+	Table *table = compile(fcinfo, false);
+	PulsarRowDecoder *decoder = table->decoder;
+	PulsarBody body = body_arguments(fcinfo, 4);
+	bool *nulls = palloc(table->nfields);
+	PulsarFieldSurvey survey;
+	StringInfoData out;
+	ListCell *cell;
+
+	pulsar_decode_row(decoder, &body, palloc(table->nfields * sizeof(Datum)), nulls);
+	if (PG_GETARG_BOOL(6))
+		decoder = pulsar_row_decoder(schema_argument(fcinfo, 2), schema_argument(fcinfo, 3),
+									 table->desc, table->fields, table->nfields);
+	survey = pulsar_survey_row(decoder, &body, nulls);
+	initStringInfo(&out);
+	for (int i = -1; (i = bms_next_member(survey.absent, i)) >= 0;)
+		appendStringInfo(&out, "-%d ", i + 1);
+	foreach(cell, survey.others)
+		appendStringInfo(&out, "+%s ", (char *) lfirst(cell));
+	PG_RETURN_TEXT_P(cstring_to_text(out.data));
+}
+
 PG_FUNCTION_INFO_V1(probe_encode);
 
 Datum

@@ -15,3 +15,6 @@ CREATE FUNCTION probe_convert(probe_schema, json bytea) RETURNS bytea LANGUAGE c
 CREATE FUNCTION probe_columns(probe_schema) RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
 CREATE FUNCTION probe_member(source bytea, name bytea, is_jwt bool)
     RETURNS bytea LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE FUNCTION probe_survey(anyelement, probe_field[], probe_schema, latest probe_schema,
+                             body bytea, key bytea, afresh bool)
+  RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
