@@ -134,13 +134,18 @@ flush_buffer(TableSink *self)
 static int
 compare_keys(const RBTNode *a, const RBTNode *b, void *arg)
 {
-	return pulsar_compare_primary_keys(arg, ((const BufferedKey *) a)->key,
+	return pulsar_compare_primary_keys(((TableSink *) arg)->map, ((const BufferedKey *) a)->key,
 									   ((const BufferedKey *) b)->key);
 }
 
+/* Only for a reorderable target: for any other, the buffer is flushed before a key repeats. */
 static void
-keep_latest_key(RBTNode *known, const RBTNode *latest, void *arg)
+replace_row(RBTNode *known, const RBTNode *latest, void *arg)
 {
+	TableSink *self = arg;
+
+	Assert(self->reorderable);
+	lfirst(list_nth_cell(self->rows, ((BufferedKey *) known)->index)) = NULL;
 	((BufferedKey *) known)->index = ((const BufferedKey *) latest)->index;
 }
 
@@ -167,7 +172,7 @@ list_row(TableSink *self, PulsarRowValues row, bool keyed)
 		entry.key[i] = heap_getattr(tuple, i + 1, map->desc, &ignored);
 	if (self->keys == NULL)
 		self->keys =
-			rbt_create(sizeof(BufferedKey), compare_keys, keep_latest_key, allocate_key, NULL, map);
+			rbt_create(sizeof(BufferedKey), compare_keys, replace_row, allocate_key, NULL, self);
 	(void) rbt_insert(self->keys, &entry.node, &ignored);
 }
 
@@ -346,7 +351,8 @@ apply_change(TableSink *self, const PulsarRowChange *change)
 {
 	bool keyed = self->map->nkeys > 0 && pulsar_has_primary_key(self->map, change->row);
 	bool whole = !change->deletes && change->unchanged == NULL;
-	const BufferedKey *earlier = keyed ? find_buffered(self, change->row) : NULL;
+	bool replaces = whole && self->reorderable; /* then buffering it finds any earlier row */
+	const BufferedKey *earlier = keyed && !replaces ? find_buffered(self, change->row) : NULL;
 
 	if (earlier && self->reorderable && change->unchanged == NULL)
 		lfirst(list_nth_cell(self->rows, earlier->index)) = NULL;
