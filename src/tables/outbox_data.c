@@ -94,7 +94,7 @@ Datum
 pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding)
 {
 	char version = version_for(encoding);
-	PulsarCodec codec = codec_for(messages);
+	PulsarCodec codec = pulsar_codec_if_useful(codec_for(messages), messages);
 	StringInfoData data;
 	int codec_at;
 

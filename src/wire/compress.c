@@ -18,6 +18,16 @@
 /* On JSON this saves a quarter of LZ4's time for 1% of the size, and far more on random text. */
 #define QUICK_ACCELERATION 6
 
+/*
+ * Samples of a long input.  The short ones cost little, and usually settle it.  The long one is
+ * well above LZ4's window of 64 kB, so it also finds what repeats only between large messages.
+ */
+#define SHORT_SAMPLES 8
+#define SHORT_SAMPLE_SIZE (2 * 1024)
+#define LONG_SAMPLE_SIZE (128 * 1024)
+#define MIN_SAMPLED_SIZE (4 * LONG_SAMPLE_SIZE)
+#define LEAST_SAVING 16 /* one part in so many */
+
 /* Compresses into the free space of "out", leaving out->len.  Returns the size, or 0 on failure. */
 static size_t
 compress_with(PulsarCodec codec, int acceleration, PulsarBytes input, StringInfo out)
@@ -81,6 +91,33 @@ PulsarCodec
 pulsar_compress_quickly(PulsarCodec codec, PulsarBytes input, StringInfo out)
 {
 	return append_compressed(codec, QUICK_ACCELERATION, input, out);
+}
+
+static bool
+sample_shrinks(const char *start, int size)
+{
+	int room = size - size / LEAST_SAVING;
+	char *out = palloc(room);
+	bool fits = LZ4_compress_fast(start, out, size, room, QUICK_ACCELERATION) > 0;
+
+	pfree(out);
+	return fits;
+}
+
+PulsarCodec
+pulsar_codec_if_useful(PulsarCodec codec, PulsarBytes input)
+{
+	int stride = input.size / SHORT_SAMPLES;
+
+	if (codec != PULSAR_CODEC_LZ4 || input.size < MIN_SAMPLED_SIZE)
+		return codec;
+	for (int at = 0; at < SHORT_SAMPLES * stride; at += stride)
+	{
+		if (sample_shrinks(input.data + at, SHORT_SAMPLE_SIZE))
+			return codec;
+	}
+	return sample_shrinks(input.data + input.size / 2, LONG_SAMPLE_SIZE) ? codec
+																		 : PULSAR_CODEC_NONE;
 }
 
 /* The Java client ends its stream with a flush and no trailer, which uncompress() refuses. */

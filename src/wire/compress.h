@@ -26,6 +26,12 @@ extern PulsarCodec pulsar_compress(PulsarCodec codec, PulsarBytes input, StringI
 /* The same, but LZ4 gives up a little size for speed. */
 extern PulsarCodec pulsar_compress_quickly(PulsarCodec codec, PulsarBytes input, StringInfo out);
 
+/*
+ * Returns "codec", or PULSAR_CODEC_NONE if that is LZ4 and samples show that it would hardly shrink
+ * the input.  LZ4 is at its slowest on such text as base64.
+ */
+extern PulsarCodec pulsar_codec_if_useful(PulsarCodec codec, PulsarBytes input);
+
 /* Appends "input" decompressed, which must come to exactly "size" bytes. */
 extern const char *pulsar_decompress(int codec, PulsarBytes input, uint32 size, StringInfo out);
 

@@ -104,6 +104,41 @@ what_would_grow_is_left_alone(void)
 	}
 }
 
+/* Random hexadecimal digits, in which the first "period" bytes repeat from "from" on. */
+static PulsarBytes
+repeating_digits(int size, int period, int from)
+{
+	char *data = unconstify(char *, random_bytes(size, 16).data);
+
+	for (int i = Max(period, from); i < size; i++)
+		data[i] = data[i % period];
+	return pulsar_bytes(data, size);
+}
+
+static void
+samples_agree_with_the_whole(void)
+{
+	pg_prng_state random;
+
+	pg_prng_seed(&random, 1);
+	for (int i = 0; i < 60; i++)
+	{
+		int size = (int) pg_prng_uint64_range(&random, 600000, 1200000);
+		int period = (int) pg_prng_uint64_range(&random, 1, i % 3 == 1 ? 500 : 50000);
+		PulsarBytes input = repeating_digits(size, period,
+											 i % 3 == 0	  ? size
+											 : i % 3 == 1 ? size / 4 * 3
+														  : 0);
+		StringInfo out = makeStringInfo();
+
+		(void) pulsar_compress_quickly(PULSAR_CODEC_LZ4, input, out);
+		CHECK((out->len < size - size / 16) == (i % 3 != 0));
+		CHECK(pulsar_codec_if_useful(PULSAR_CODEC_LZ4, input) ==
+			  (i % 3 != 0 ? PULSAR_CODEC_LZ4 : PULSAR_CODEC_NONE));
+		CHECK(pulsar_codec_if_useful(PULSAR_CODEC_ZSTD, input) == PULSAR_CODEC_ZSTD);
+	}
+}
+
 static void
 the_stated_size_must_be_exact(void)
 {
@@ -153,6 +188,7 @@ main(void)
 	RUN(javas_output_is_read);
 	RUN(what_shrinks_is_compressed);
 	RUN(what_would_grow_is_left_alone);
+	RUN(samples_agree_with_the_whole);
 	RUN(the_stated_size_must_be_exact);
 	RUN(cut_input_is_never_misread);
 	RUN(another_codecs_input_is_refused);

@@ -25,6 +25,7 @@ typedef struct Batcher
 	MemoryContext context;
 	TimestampTz enqueued_at;
 	int64 now;
+	PulsarCodec batch_codec;
 	PulsarRoutedMessage *items;
 	const PulsarRegistration *const *schemas; /* one for each message; or NULL */
 	PulsarEntrySet entry_set;
@@ -77,14 +78,16 @@ label_with_bucket(Batcher *batcher, PulsarEntryHeader *head, int bucket)
 static PulsarBytes
 compress_body(Batcher *batcher, PulsarEntryHeader *head, PulsarBytes body)
 {
+	/* Only a batch's bytes may differ in a resend: earlier chunks of a message may be stored. */
+	bool batch = head->batch_size > 0;
+	PulsarCodec codec = batch ? batcher->batch_codec : batcher->claim->compression;
+
 	head->uncompressed_size = body.size;
-	if (batcher->claim->compression == PULSAR_CODEC_NONE)
+	if (codec == PULSAR_CODEC_NONE)
 		return body;
 	resetStringInfo(&batcher->compressed);
-
-	/* Only a batch's bytes may differ in a resend: earlier chunks of a message may be stored. */
-	head->codec = (head->batch_size > 0 ? pulsar_compress_quickly : pulsar_compress)(
-		batcher->claim->compression, body, &batcher->compressed);
+	head->codec =
+		(batch ? pulsar_compress_quickly : pulsar_compress)(codec, body, &batcher->compressed);
 	return pulsar_bytes_of(&batcher->compressed);
 }
 
@@ -319,6 +322,7 @@ pulsar_build_entries(const PulsarClaim *claim, PulsarBytes messages, int count,
 					   .context = context,
 					   .enqueued_at = enqueued_at,
 					   .now = pulsar_to_unix_ms(GetCurrentTimestamp()),
+					   .batch_codec = pulsar_codec_if_useful(claim->compression, messages),
 					   .schemas = schemas,
 					   .entry_set = {.locations = MemoryContextAlloc(
 										 context, count * sizeof(PulsarMessageLocation)),
