@@ -17,6 +17,7 @@
 #include "utils/memutils.h"
 
 #include "base/guc.h"
+#include "base/memory.h"
 #include "compat.h"
 #include "ipc/shmem.h"
 
@@ -83,6 +84,7 @@ pulsar_shmem_attach(void)
 
 	if (pulsar_area)
 		return;
+	pulsar_keep_freed_buffers();
 	pulsar_control = find_control();
 	members.tranche_id = pulsar_control->tranche;
 
