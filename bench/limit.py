@@ -23,6 +23,7 @@ class Subject:
     """One size of one limit. `name` is free for its topic and its tables."""
 
     def __init__(self, trial: Trial, size: int) -> None:
+        self.trial = trial
         self.db = trial.db
         self.size = size
         self.name = f"t{size}"

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 
 from kit.broker import Broker
@@ -88,6 +88,9 @@ class Trial:
 
     def at_end(self, step: Callable[[], object]) -> None:
         self._stack.callback(step)
+
+    def enter(self, context: AbstractContextManager[None]) -> None:
+        self._stack.enter_context(context)
 
     def restart_with(self, preloaded: bool) -> None:
         def restart(libraries: str) -> None:

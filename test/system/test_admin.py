@@ -2,13 +2,11 @@
 
 import threading
 import urllib.error
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import chain, repeat
 
 import psycopg
 import pytest
 
+from kit.answering import answering, http
 from kit.broker import rest_name
 from kit.polling import poll
 
@@ -176,36 +174,6 @@ def test_requests_follow_a_topic_between_brokers(db, new_broker, topic):
     assert db.value("SELECT pulsar.drop_subscription(%s, 's')", topic)
     assert db.value("SELECT pulsar.drop_topic(%s)", topic)
     assert not [name for name in second.rest("GET", "persistent/public/default") if topic in name]
-
-
-@contextmanager
-def answering(db, *replies):
-    """Points `db` at a server that writes `replies` in turn, then the last. None is silence."""
-    done = threading.Event()
-    turns = chain(replies, repeat(replies[-1]))
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            reply = next(turns)
-            with suppress(ConnectionError):
-                done.wait() if reply is None else self.wfile.write(reply)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        db.sql(
-            "CREATE SERVER odd FOREIGN DATA WRAPPER pulsar"
-            " OPTIONS (url 'pulsar://127.0.0.1:1', admin_url %s)",
-            f"http://127.0.0.1:{server.server_port}/",
-        )
-        try:
-            yield
-        finally:
-            done.set()
-            server.shutdown()
-
-
-def http(body, status=200, length=None):
-    return b"HTTP/1.0 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, length or len(body), body)
 
 
 REPLIES = {
