@@ -1,6 +1,6 @@
 /*
  * injection_point.h
- *	  Named points where the torture tests crash a process, or plant a bug to see it caught.
+ *	  Named points where the torture tests crash a process, or plant a bug or a rare choice.
  *
  * Only the torture tests' own build of the library defines PULSAR_INJECTION_POINTS.  In any other
  * build these macros compile to nothing.

@@ -7,6 +7,8 @@
 
 #include "access/xlogdefs.h"
 
+#include "base/ref.h"
+
 /*
  * Orders a row among the outbox rows of its topic.  Backends write generation 0.  Rows restored
  * from a dump must come before all of those, so they get a negative generation.  Otherwise only the
@@ -39,6 +41,20 @@ static inline bool
 pulsar_outbox_key_precedes(PulsarOutboxKey a, PulsarOutboxKey b)
 {
 	return a.generation != b.generation ? a.generation < b.generation : a.lsn < b.lsn;
+}
+
+/* The order of the whole outbox: by server, topic and key. */
+static inline int
+pulsar_outbox_compare(PulsarTopicRef a, PulsarOutboxKey a_key, PulsarTopicRef b,
+					  PulsarOutboxKey b_key)
+{
+	int order = strcmp(a.server, b.server);
+
+	if (order == 0)
+		order = strcmp(a.topic, b.topic);
+	return order != 0 ? order
+					  : pulsar_outbox_key_precedes(b_key, a_key) -
+							pulsar_outbox_key_precedes(a_key, b_key);
 }
 
 #endif

@@ -131,6 +131,9 @@ pulsar_database_find(Oid id, Oid installation)
 	pg_atomic_init_u64(&database->outbox_requests, 1);
 	pg_atomic_init_u64(&database->outbox_commits, 0);
 	pg_atomic_init_u32(&database->polling_outbox, 0);
+	pg_atomic_init_u64(&database->staging_begun, 0);
+	pg_atomic_init_u64(&database->staging_ended, 0);
+	pg_atomic_init_u64(&database->staging_until, 0);
 	pg_atomic_init_u32(&database->restores, 0);
 	pg_atomic_init_u64(&database->revisions, 1);
 	pg_atomic_init_u64(&database->outbox_bytes, PG_INT64_MAX / 2);

@@ -110,6 +110,14 @@ typedef struct PulsarDatabase
 	pg_atomic_uint32 polling_outbox;
 
 	/*
+	 * The bytes of all rows ever staged, and of those whose transactions have ended; and up to
+	 * where the worker lets the first count rise.  See tables/outbox_staging.h.
+	 */
+	pg_atomic_uint64 staging_begun;
+	pg_atomic_uint64 staging_ended;
+	pg_atomic_uint64 staging_until;
+
+	/*
 	 * An upper bound on the outbox's size, and the time until which the outbox counts as full
 	 * without being measured again.  See publish/outbox_limit.c.
 	 */

@@ -93,7 +93,8 @@ write_row(Copier *copier)
 	if (copier->count == 0)
 		return;
 	(void) pulsar_outbox_insert(copier->target, copier->count, pulsar_bytes_of(&copier->row),
-								copier->encoding, GetCurrentTimestamp(), copier->of_stream);
+								copier->encoding, GetCurrentTimestamp(),
+								copier->of_stream ? PULSAR_OUTBOX_INSEPARABLE : 0);
 	pulsar_xact_wake_worker();
 	copier->messages += copier->count;
 	copier->bytes += copier->row.len;

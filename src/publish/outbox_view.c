@@ -4,6 +4,7 @@
  *
  * Both list outbox rows: the first those that are committed, and the second this transaction's own,
  * once it has written the messages that were still in memory.  So savepoints need no care here.
+ * The first reads under its query's snapshot, so a staged row that is being merged is listed once.
  */
 #include "postgres.h"
 
@@ -12,6 +13,7 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/snapmgr.h"
 
 #include "publish/pending.h"
 #include "row/row_builder.h"
@@ -29,11 +31,12 @@ enum
 	OUT_COLUMNS
 };
 
-/* Where to read next: one row of this transaction's, or the rest of a topic's committed rows. */
+/* Where to read next: one row of this transaction's, or committed rows up to the next place. */
 typedef struct Place
 {
 	PulsarTopicRef ref;
 	PulsarOutboxKey key;
+	const PulsarOutboxRow *staged; /* the row at "key", until it is read; or NULL */
 } Place;
 
 /*
@@ -55,16 +58,20 @@ typedef struct Listing
 	PulsarBytes rest;
 } Listing;
 
-/* A PulsarOutboxVisitor that leaves out the topics on which the user has no privilege. */
+/* Leaves out the topics on which the user has no privilege. */
 static void
-add_place(PulsarTopicRef ref, PulsarOutboxKey key, void *arg)
+add_place(Listing *listing, Place place)
 {
-	Listing *listing = arg;
-	Place place = {ref, key};
-
-	if (pulsar_may_use(pulsar_right(PULSAR_ANY_PRIVILEGE), (PulsarSubscriptionRef){ref, NULL}))
+	if (pulsar_may_use(pulsar_right(PULSAR_ANY_PRIVILEGE),
+					   (PulsarSubscriptionRef){place.ref, NULL}))
 		listing->places =
 			lappend(listing->places, memcpy(palloc(sizeof(place)), &place, sizeof(place)));
+}
+
+static void
+visit_row(PulsarTopicRef ref, PulsarOutboxKey key, void *arg)
+{
+	add_place(arg, (Place){ref, key});
 }
 
 static int
@@ -72,13 +79,8 @@ compare_places(const ListCell *a, const ListCell *b)
 {
 	const Place *first = lfirst(a);
 	const Place *second = lfirst(b);
-	int order = strcmp(first->ref.server, second->ref.server);
 
-	if (order == 0)
-		order = strcmp(first->ref.topic, second->ref.topic);
-	return order != 0 ? order
-					  : pulsar_outbox_key_precedes(second->key, first->key) -
-							pulsar_outbox_key_precedes(first->key, second->key);
+	return pulsar_outbox_compare(first->ref, first->key, second->ref, second->key);
 }
 
 /*
@@ -104,26 +106,57 @@ begin_listing(TupleDesc desc, bool own)
 	{
 		pulsar_pending_write();
 		CommandCounterIncrement();
-		pulsar_outbox_visit_own(add_place, listing);
-		list_sort(listing->places, compare_places);
+		pulsar_outbox_visit_own(visit_row, listing);
 	}
 	else
-		pulsar_outbox_visit_topics(add_place, listing);
+	{
+		ListCell *cell;
+
+		pulsar_outbox_visit_topics(GetActiveSnapshot(), visit_row, listing);
+		foreach(cell, pulsar_staged_rows(GetActiveSnapshot()))
+		{
+			const PulsarOutboxRow *row = lfirst(cell);
+
+			add_place(listing, (Place){row->ref, row->key, row});
+		}
+	}
+	list_sort(listing->places, compare_places);
 	return listing;
 }
 
-/* Reads the next outbox row, unless it is gone or belongs to the other view. */
-static void
-load_row(Listing *listing)
+/* Whether the current place covers the row of its topic at "key", which is not before it. */
+static bool
+covers(const Listing *listing, PulsarOutboxKey key)
 {
-	Place *place = list_nth(listing->places, listing->next_place);
+	const Place *place = list_nth(listing->places, listing->next_place);
+	const Place *next;
+
+	if (listing->own)
+		return !pulsar_outbox_key_precedes(place->key, key);
+	if (listing->next_place + 1 == list_length(listing->places))
+		return true;
+	next = list_nth(listing->places, listing->next_place + 1);
+	return pulsar_outbox_compare(place->ref, key, next->ref, next->key) < 0;
+}
+
+/* Reads the place's next row, unless it belongs to the other view.  Returns false if it has none.
+ */
+static bool
+read_row(Listing *listing, Place *place)
+{
 	PulsarScan scan;
 	bool found;
 
-	resetStringInfo(&listing->packed);
+	if (place->staged)
+	{
+		pulsar_outbox_data_read(place->staged->data, &listing->packed);
+		listing->enqueued_at = place->staged->enqueued_at;
+		place->staged = NULL;
+		return true;
+	}
 	pulsar_outbox_open(&scan, place->ref, AccessShareLock);
-	found = pulsar_outbox_seek(&scan, place->key) &&
-			!(listing->own && pulsar_outbox_key_precedes(place->key, pulsar_outbox_key(&scan)));
+	scan.snapshot = listing->own ? NULL : GetActiveSnapshot();
+	found = pulsar_outbox_seek(&scan, place->key) && covers(listing, pulsar_outbox_key(&scan));
 	if (found)
 	{
 		if (pulsar_outbox_row_is_own(&scan) == listing->own)
@@ -133,7 +166,16 @@ load_row(Listing *listing)
 		place->key.lsn++;
 	}
 	pulsar_scan_close(&scan);
-	if (!found || listing->own)
+	return found;
+}
+
+static void
+load_row(Listing *listing)
+{
+	Place *place = list_nth(listing->places, listing->next_place);
+
+	resetStringInfo(&listing->packed);
+	if (!read_row(listing, place) || listing->own)
 		listing->next_place++;
 
 	listing->ref = place->ref;

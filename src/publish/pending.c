@@ -171,15 +171,20 @@ note_row(PendingCommit *commit, PulsarOutboxKey key)
 		appendBinaryStringInfo(&commit->rows, (const char *) &key.lsn, sizeof(key.lsn));
 }
 
+/* "last" says that it is the topic's last row, and that the commit follows. */
 static void
-write_row(int topic_number, Row *row, TimestampTz now)
+write_row(int topic_number, Row *row, TimestampTz now, bool last)
 {
 	PendingCommit *commit = commit_of(topic_number);
+	int options = commit ? PULSAR_OUTBOX_INSEPARABLE : 0;
 
+	/* If a stream has several rows, they are looked up again to give them adjacent keys. */
+	if (last && (commit == NULL || commit->rows.len == 0))
+		options |= PULSAR_OUTBOX_MAY_STAGE;
 	CHECK_FOR_INTERRUPTS();
 	note_row(commit,
 			 pulsar_outbox_insert(pulsar_resolved_topic(topic_number), row->count, row->messages,
-								  pulsar_encoding_by_number(row->encoding), now, commit != NULL));
+								  pulsar_encoding_by_number(row->encoding), now, options));
 	if (row->joined)
 		resetStringInfo(row->joined);
 	row->count = 0;
@@ -210,7 +215,7 @@ join_to_row(Row *row, PulsarBytes messages)
 
 /* Groups the unwritten records by topic, and inserts them into the outbox. */
 static void
-write_rows(void)
+write_rows(bool committing)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	int ntopics = pulsar_resolved_topic_count();
@@ -225,7 +230,7 @@ write_rows(void)
 		at += sizeof(header);
 		row = &rows[header.topic_number];
 		if (row->count > 0 && !same_encoding(row->encoding, header.encoding))
-			write_row(header.topic_number, row, now);
+			write_row(header.topic_number, row, now, false);
 		if (row->count == 0)
 			row->messages = pulsar_bytes(pending->records.data + at, header.size);
 		else
@@ -238,13 +243,13 @@ write_rows(void)
 	for (int number = 0; number < ntopics; number++)
 	{
 		if (rows[number].count > 0)
-			write_row(number, &rows[number], now);
+			write_row(number, &rows[number], now, committing);
 	}
 }
 
 /* An error here aborts the current transaction level, which removes any rows already written. */
-void
-pulsar_pending_write(void)
+static void
+write_pending(bool committing)
 {
 	MemoryContext scratch;
 	MemoryContext caller;
@@ -254,7 +259,7 @@ pulsar_pending_write(void)
 	enter_level();
 	scratch = AllocSetContextCreate(CurTransactionContext, "pulsar rows", ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(scratch);
-	write_rows();
+	write_rows(committing);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 
@@ -262,6 +267,12 @@ pulsar_pending_write(void)
 	pending->published = 0;
 	drop_written();
 	pulsar_xact_wake_worker();
+}
+
+void
+pulsar_pending_write(void)
+{
+	write_pending(false);
 }
 
 /* Counts a stream's message, which the caller is about to add. */
@@ -327,7 +338,7 @@ add_row(int topic_number, PulsarNumberedEncoding encoding, const PulsarMessage *
 
 /* Writes the pending messages, with a commit message after those of each stream. */
 static void
-write_with_commits(void)
+write_with_commits(bool committing)
 {
 	ListCell *cell;
 
@@ -346,7 +357,7 @@ write_with_commits(void)
 		add_record(commit->topic_number, commit->encoding, &message);
 		commit->messages = 0;
 	}
-	pulsar_pending_write();
+	write_pending(committing);
 	foreach(cell, pending->commits)
 	{
 		PendingCommit *commit = lfirst(cell);
@@ -397,16 +408,16 @@ pulsar_pending_add(PulsarDestination *destination, const PulsarMessage *message,
 		add_record(destination->topic_number, encoding, &encoded);
 
 	if (write_through)
-		write_with_commits();
+		write_with_commits(false);
 	else if (pending->length - pending->written >= room && may_write(0))
 		pulsar_pending_write();
 }
 
 /* Another extension's pre-commit callback may run after ours, and publish. */
 static void
-pending_pre_commit(void)
+pending_pre_commit(bool preparing)
 {
-	write_with_commits();
+	write_with_commits(!preparing);
 	write_through = true;
 }
 
@@ -457,6 +468,7 @@ static void
 pending_discard(void)
 {
 	write_through = false;
+	pulsar_staging_end();
 	pulsar_forget_destinations();
 	if (pending == NULL)
 		return;

@@ -50,7 +50,7 @@ pre_commit(bool preparing)
 				errmsg("cannot PREPARE a transaction that has administered topics"));
 	if (!pulsar_xact_hooks.pending_in_use() && !pulsar_lease_any())
 	{
-		pulsar_xact_hooks.pending_pre_commit();
+		pulsar_xact_hooks.pending_pre_commit(preparing);
 		return;
 	}
 
@@ -72,7 +72,7 @@ pre_commit(bool preparing)
 	}
 
 	PushActiveSnapshot(GetTransactionSnapshot()); /* for toasting large values */
-	pulsar_xact_hooks.pending_pre_commit();
+	pulsar_xact_hooks.pending_pre_commit(preparing);
 	pulsar_lease_pre_commit();
 	PopActiveSnapshot();
 

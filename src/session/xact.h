@@ -19,7 +19,7 @@ typedef struct PulsarXactHooks
 	bool (*pending_in_use)(void);
 
 	/* Writes the pending messages to the outbox.  Any published later are written at once. */
-	void (*pending_pre_commit)(void);
+	void (*pending_pre_commit)(bool preparing);
 
 	/* "level" is the nesting level of the subtransaction that is ending. */
 	void (*pending_subcommit)(int level);

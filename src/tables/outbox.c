@@ -11,7 +11,6 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/memutils.h"
 #include "utils/pg_lsn.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -23,21 +22,9 @@
 #include "ipc/wal.h"
 #include "ipc/worker_xact.h"
 #include "tables/outbox.h"
+#include "tables/outbox_columns.h"
 
 #define ROW_OVERHEAD 200 /* estimated bytes of a row's other columns and index entries */
-
-enum
-{
-	OUTBOX_SERVER,
-	OUTBOX_TOPIC,
-	OUTBOX_GENERATION,
-	OUTBOX_LSN,
-	OUTBOX_XID,
-	OUTBOX_MESSAGES,
-	OUTBOX_ENQUEUED_AT,
-	OUTBOX_DATA,
-	OUTBOX_COLUMNS
-};
 
 /*
  * Returns the LSN for a new row's key: a WAL insert position that no other row has had.  Such a
@@ -70,37 +57,57 @@ next_row_lsn(void)
 	}
 }
 
-/* Inserts a row of generation 0, with "flags" in its LSN, and returns its key.  Frees "data". */
-static PulsarOutboxKey
-insert_row(PulsarTopicRef ref, int count, Datum data, TimestampTz enqueued_at, int flags)
+static void
+store_row(const char *table, const PulsarOutboxRow *row)
 {
 	Datum values[OUTBOX_COLUMNS];
-	PulsarOutboxKey key = {.generation = 0};
 
-	Assert(count > 0);
+	Assert(row->count > 0);
+	values[OUTBOX_SERVER] = CStringGetTextDatum(row->ref.server);
+	values[OUTBOX_TOPIC] = CStringGetTextDatum(row->ref.topic);
+	values[OUTBOX_GENERATION] = Int32GetDatum(row->key.generation);
+	values[OUTBOX_LSN] = LSNGetDatum(row->key.lsn);
+	values[OUTBOX_XID] = FullTransactionIdGetDatum(row->xid);
+	values[OUTBOX_MESSAGES] = Int32GetDatum(row->count);
+	values[OUTBOX_ENQUEUED_AT] = TimestampTzGetDatum(row->enqueued_at);
+	values[OUTBOX_DATA] = row->data;
+	pulsar_table_insert(table, values, OUTBOX_COLUMNS);
+}
+
+/* Inserts a row of generation 0, and returns its key.  Frees "data". */
+static PulsarOutboxKey
+insert_row(PulsarTopicRef ref, int count, Datum data, TimestampTz enqueued_at, int options)
+{
+	PulsarOutboxRow row = {ref, .count = count, .enqueued_at = enqueued_at, .data = data};
+	int size = (int) VARSIZE(DatumGetPointer(data));
+	bool staged;
+
 	pulsar_worker_xact_begin();
-	values[OUTBOX_SERVER] = CStringGetTextDatum(ref.server);
-	values[OUTBOX_TOPIC] = CStringGetTextDatum(ref.topic);
-	values[OUTBOX_GENERATION] = Int32GetDatum(key.generation);
-	values[OUTBOX_XID] = FullTransactionIdGetDatum(GetTopFullTransactionId());
-	values[OUTBOX_MESSAGES] = Int32GetDatum(count);
-	values[OUTBOX_ENQUEUED_AT] = TimestampTzGetDatum(enqueued_at);
-	values[OUTBOX_DATA] = data;
-	key.lsn = next_row_lsn() | flags;
-	values[OUTBOX_LSN] = LSNGetDatum(key.lsn);
-	pulsar_table_insert("_outbox", values, OUTBOX_COLUMNS);
-	pg_atomic_fetch_add_u64(&pulsar_database->outbox_bytes,
-							ROW_OVERHEAD + VARSIZE(DatumGetPointer(data)));
+	row.xid = GetTopFullTransactionId();
+	staged = (options & PULSAR_OUTBOX_MAY_STAGE) && size <= PULSAR_MAX_STAGED_SIZE &&
+			 pulsar_staging_reserve(ROW_OVERHEAD + size);
+	row.key.lsn =
+		next_row_lsn() | (options & PULSAR_OUTBOX_INSEPARABLE ? PULSAR_ROW_INSEPARABLE : 0);
+	store_row(staged ? PULSAR_STAGING_TABLE : "_outbox", &row);
+	pg_atomic_fetch_add_u64(&pulsar_database->outbox_bytes, ROW_OVERHEAD + size);
 	pfree(DatumGetPointer(data));
-	return key;
+	return row.key;
 }
 
 PulsarOutboxKey
 pulsar_outbox_insert(PulsarTopicRef ref, int count, PulsarBytes messages, PulsarEncoding encoding,
-					 TimestampTz enqueued_at, bool inseparable)
+					 TimestampTz enqueued_at, int options)
 {
+	if (messages.size > PULSAR_MAX_STAGED_SIZE || encoding.publisher.data)
+		options &= ~PULSAR_OUTBOX_MAY_STAGE;
 	return insert_row(ref, count, pulsar_outbox_data_encode(messages, encoding), enqueued_at,
-					  inseparable ? PULSAR_ROW_INSEPARABLE : 0);
+					  options);
+}
+
+void
+pulsar_outbox_insert_merged(const PulsarOutboxRow *row)
+{
+	store_row("_outbox", row);
 }
 
 PulsarOutboxKey
@@ -166,10 +173,10 @@ pulsar_outbox_read(PulsarScan *scan, StringInfo out)
 	pulsar_outbox_data_read(scan->values[OUTBOX_DATA], out);
 }
 
-int64
-pulsar_outbox_measure(int64 enough)
+static int64
+measure_table(const char *name, int64 enough)
 {
-	Relation table = pulsar_table_open("_outbox", AccessShareLock);
+	Relation table = pulsar_table_open(name, AccessShareLock);
 	SnapshotData dirty;
 	TableScanDesc scan;
 	HeapTuple tuple;
@@ -188,6 +195,14 @@ pulsar_outbox_measure(int64 enough)
 	table_endscan(scan);
 	table_close(table, NoLock);
 	return bytes;
+}
+
+int64
+pulsar_outbox_measure(int64 enough)
+{
+	int64 staged = pulsar_update_pending() ? 0 : measure_table(PULSAR_STAGING_TABLE, enough);
+
+	return staged + measure_table("_outbox", enough - staged);
 }
 
 int
@@ -252,11 +267,31 @@ pulsar_outbox_step(PulsarScan *scan)
 	return pulsar_scan_next(scan) || seek_after_generation(scan, generation);
 }
 
+static bool
+has_staged_rows_before(PulsarTopicRef ref, PulsarOutboxKey end)
+{
+	List *rows = pulsar_staged_rows(NULL);
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		const PulsarOutboxRow *row = lfirst(cell);
+
+		found |= (ref.server == NULL || strcmp(row->ref.server, ref.server) == 0) &&
+				 (ref.topic == NULL || strcmp(row->ref.topic, ref.topic) == 0) &&
+				 pulsar_outbox_key_precedes(row->key, end) && !row->is_ours;
+	}
+	list_free_deep(rows);
+	return found;
+}
+
+/* The staging table comes first, so that a row is found even if it is merged meanwhile. */
 bool
 pulsar_outbox_has_rows_before(PulsarTopicRef ref, PulsarOutboxKey end)
 {
+	bool found = has_staged_rows_before(ref, end);
 	PulsarScan scan;
-	bool found = false;
 
 	pulsar_outbox_open(&scan, ref, AccessShareLock);
 	while (!found && pulsar_scan_next(&scan))
@@ -286,11 +321,12 @@ pulsar_outbox_has_row(PulsarTopicRef ref, PulsarOutboxKey key)
 
 /* Skips from each topic to the next in the index, so the cost does not depend on the backlog. */
 void
-pulsar_outbox_visit_topics(PulsarOutboxVisitor visit, void *arg)
+pulsar_outbox_visit_topics(Snapshot snapshot, PulsarOutboxVisitor visit, void *arg)
 {
 	PulsarScan scan;
 
 	pulsar_outbox_open(&scan, (PulsarTopicRef){NULL, NULL}, AccessShareLock);
+	scan.snapshot = snapshot;
 	for (bool found = pulsar_scan_next(&scan); found;)
 	{
 		PulsarTopicRef ref = row_topic(&scan);
@@ -365,8 +401,8 @@ visit_transactions(PulsarScan *scan, FullTransactionId first, FullTransactionId 
  * look rows up by xid: those of the transactions that were running, or not yet started, at the last
  * discovery and have finished since.
  */
-void
-pulsar_outbox_discover(PulsarOutboxSnapshot *discovered, PulsarOutboxVisitor visit, void *arg)
+PulsarOutboxSnapshot
+pulsar_outbox_discover(const PulsarOutboxSnapshot *discovered, PulsarOutboxVisitor visit, void *arg)
 {
 	XLogRecPtr insert_lsn = GetXLogInsertRecPtr();
 	FullTransactionId *running;
@@ -383,7 +419,7 @@ pulsar_outbox_discover(PulsarOutboxSnapshot *discovered, PulsarOutboxVisitor vis
 		FullTransactionIdPrecedesOrEquals(discovered->xmax, pulsar_full_xid(snapshot->xmax, next)));
 
 	if (!FullTransactionIdIsValid(discovered->xmax))
-		pulsar_outbox_visit_topics(visit, arg);
+		pulsar_outbox_visit_topics(NULL, visit, arg);
 	else
 	{
 		pulsar_scan_open(&scan, "_outbox", "_outbox_xid_idx", AccessShareLock);
@@ -400,13 +436,11 @@ pulsar_outbox_discover(PulsarOutboxSnapshot *discovered, PulsarOutboxVisitor vis
 		pulsar_scan_close(&scan);
 	}
 
-	running = MemoryContextAlloc(TopMemoryContext, snapshot->xcnt * sizeof(FullTransactionId));
+	running = palloc(snapshot->xcnt * sizeof(FullTransactionId));
 	for (uint32 i = 0; i < snapshot->xcnt; i++)
 		running[i] = pulsar_full_xid(snapshot->xip[i], next);
-	if (discovered->running)
-		pfree(discovered->running);
-	*discovered = (PulsarOutboxSnapshot){pulsar_full_xid(snapshot->xmax, next), running,
-										 (int) snapshot->xcnt, insert_lsn};
+	return (PulsarOutboxSnapshot){pulsar_full_xid(snapshot->xmax, next), running,
+								  (int) snapshot->xcnt, insert_lsn};
 }
 
 /*

@@ -13,7 +13,7 @@
 #include "base/outbox_key.h"
 #include "base/ref.h"
 #include "tables/outbox_data.h"
-#include "tables/table.h"
+#include "tables/outbox_staging.h"
 #include "wire/message.h"
 
 /*
@@ -30,13 +30,20 @@ typedef struct PulsarOutboxSnapshot
 
 typedef void (*PulsarOutboxVisitor)(PulsarTopicRef ref, PulsarOutboxKey key, void *arg);
 
+/* Options of pulsar_outbox_insert(). */
+#define PULSAR_OUTBOX_INSEPARABLE 1 /* see outbox_order.h */
+#define PULSAR_OUTBOX_MAY_STAGE 2	/* the commit follows, and nothing will look the row up */
+
 /*
  * Writes "count" packed messages as one row, and returns its key, which follows that of every
- * existing row.  For "inseparable", see outbox_order.h.
+ * existing row.
  */
 extern PulsarOutboxKey pulsar_outbox_insert(PulsarTopicRef ref, int count, PulsarBytes messages,
 											PulsarEncoding encoding, TimestampTz enqueued_at,
-											bool inseparable);
+											int options);
+
+/* Writes a row that takes the place of staged ones. */
+extern void pulsar_outbox_insert_merged(const PulsarOutboxRow *row);
 
 /*
  * Writes one message as a row of its own, and returns the row's key.  At most two extra copies of
@@ -45,8 +52,8 @@ extern PulsarOutboxKey pulsar_outbox_insert(PulsarTopicRef ref, int count, Pulsa
 extern PulsarOutboxKey pulsar_outbox_insert_one(PulsarTopicRef ref, const PulsarMessage *message,
 												PulsarEncoding encoding, TimestampTz enqueued_at);
 
-/* Visits the first row of each topic. */
-extern void pulsar_outbox_visit_topics(PulsarOutboxVisitor visit, void *arg);
+/* Visits each topic's first row that is not staged.  A NULL snapshot stands for a fresh one. */
+extern void pulsar_outbox_visit_topics(Snapshot snapshot, PulsarOutboxVisitor visit, void *arg);
 
 /* Visits the rows that this transaction has published, in no particular order. */
 extern void pulsar_outbox_visit_own(PulsarOutboxVisitor visit, void *arg);
@@ -55,12 +62,12 @@ extern void pulsar_outbox_visit_own(PulsarOutboxVisitor visit, void *arg);
 extern bool pulsar_outbox_row_is_own(const PulsarScan *scan);
 
 /*
- * Visits, for each topic, at least the first of the rows that have committed since the last call,
- * and updates "discovered".  Only for the worker.  No transaction may be open, because the snapshot
- * must be taken here.
+ * Visits, for each topic, at least the first of the rows that have committed since "discovered" and
+ * are not staged.  Only for the worker.  No transaction may be open, because the snapshot must be
+ * taken here.  It stays active, and the result, which is palloc'd, describes it.
  */
-extern void pulsar_outbox_discover(PulsarOutboxSnapshot *discovered, PulsarOutboxVisitor visit,
-								   void *arg);
+extern PulsarOutboxSnapshot pulsar_outbox_discover(const PulsarOutboxSnapshot *discovered,
+												   PulsarOutboxVisitor visit, void *arg);
 
 /*
  * Returns whether the scan's row may be shipped.  A row that was written or committed after the
@@ -84,8 +91,9 @@ extern bool pulsar_outbox_has_rows_before(PulsarTopicRef ref, PulsarOutboxKey en
 extern bool pulsar_outbox_has_row(PulsarTopicRef ref, PulsarOutboxKey key);
 
 /*
- * A scan of one topic's rows in key order.  Seeking moves to the first row at or after "key", and
- * stepping to the next row; both return false if there is none.  Close it with pulsar_scan_close().
+ * A scan of one topic's rows, but for staged ones, in key order.  Seeking moves to the first row at
+ * or after "key", and stepping to the next row; both return false if there is none.  Close it with
+ * pulsar_scan_close().
  */
 extern void pulsar_outbox_open(PulsarScan *scan, PulsarTopicRef ref, LOCKMODE mode);
 extern bool pulsar_outbox_seek(PulsarScan *scan, PulsarOutboxKey key);

@@ -70,6 +70,12 @@ check_shape(Relation table, bool ok)
 					   RelationGetRelationName(table)));
 }
 
+void
+pulsar_table_check_columns(Relation table, int count)
+{
+	check_shape(table, RelationGetNumberOfAttributes(table) == count);
+}
+
 /*
  * The functions that write catalogs can maintain only plain indexes, and would crash on an
  * expression.  The extension makes no others, but an administrator might.
@@ -111,7 +117,7 @@ pulsar_table_insert_with_nulls(const char *name, Datum *values, bool *nulls, int
 	CatalogIndexState indexes = open_indexes(table);
 	HeapTuple tuple;
 
-	check_shape(table, RelationGetNumberOfAttributes(table) == count);
+	pulsar_table_check_columns(table, count);
 	tuple = heap_form_tuple(RelationGetDescr(table), values, nulls);
 	CatalogTupleInsertWithInfo(table, tuple, indexes);
 	CatalogCloseIndexes(indexes);

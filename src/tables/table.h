@@ -38,6 +38,9 @@ extern int64 pulsar_garbage;
 /* Locks until the end of the transaction; in the worker, starts one first if need be. */
 extern Relation pulsar_table_open(const char *name, LOCKMODE mode);
 
+/* Raises an error unless the table has so many columns. */
+extern void pulsar_table_check_columns(Relation table, int count);
+
 /* In the first, no value is null. */
 extern void pulsar_table_insert(const char *name, Datum *values, int count);
 extern void pulsar_table_insert_with_nulls(const char *name, Datum *values, bool *nulls, int count);

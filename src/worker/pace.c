@@ -8,7 +8,7 @@
  * not wake it.  A backend that waits for shipping makes an outbox request, which is never delayed.
  *
  * A stream's commit that is shipped alone also costs each of its mirrors a delivery and a batch.
- *For streams, polling therefore begins at about 250 commits a second.
+ * For streams, polling therefore begins at about 250 commits a second.
  */
 #include "postgres.h"
 
@@ -34,12 +34,19 @@
 static uint64 seen_commits;
 static TimestampTz seen_at;
 static int64 bucket_us;
+static int64 polled_commits; /* found by the last poll */
 static int64 stream_commits; /* discovered since the bucket was last filled */
 
 void
 pulsar_pace_note_stream_commit(void)
 {
 	stream_commits++;
+}
+
+int64
+pulsar_pace_commits_per_poll(void)
+{
+	return pg_atomic_read_u32(&pulsar_database->polling_outbox) != 0 ? polled_commits : 0;
 }
 
 bool
@@ -75,6 +82,7 @@ pulsar_pace_should_discover(PulsarPass *pass)
 	/* At the first call the count includes commits from before we started, at an unknown rate. */
 	bucket_us = seen_at == 0 ? 0 : Min(Max(bucket_us - elapsed + cost_us, 0), BUCKET_SIZE_US);
 	seen_commits += commits;
+	polled_commits = commits;
 	seen_at = pass->now;
 	if (bucket_us == BUCKET_SIZE_US)
 	{

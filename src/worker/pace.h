@@ -13,6 +13,9 @@
  */
 extern bool pulsar_pace_should_discover(PulsarPass *pass);
 
+/* The commits that the last poll found; or 0, unless the worker is polling. */
+extern int64 pulsar_pace_commits_per_poll(void);
+
 /* Discovery calls this for each transaction of a stream that it finds. */
 extern void pulsar_pace_note_stream_commit(void);
 

@@ -32,7 +32,7 @@
 
 #include "base/relation_id.h"
 #include "ipc/bgworker.h"
-#include "tables/table.h"
+#include "tables/outbox_staging.h"
 #include "worker/vacuum.h"
 
 /*
@@ -91,6 +91,7 @@ start_vacuum(bool shrink)
 	pulsar_bgworker_init(&vacuum, "vacuum");
 	vacuum.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
 	vacuum.bgw_extra[0] = (char) shrink;
+	vacuum.bgw_extra[1] = (char) (pg_atomic_read_u64(&pulsar_database->staging_until) == 0);
 	if (RegisterDynamicBackgroundWorker(&vacuum, &process))
 		vacuumed = seen;
 	else
@@ -293,6 +294,7 @@ void
 pulsar_vacuum_main(Datum arg)
 {
 	bool shrink = MyBgworkerEntry->bgw_extra[0];
+	bool staging_unused = MyBgworkerEntry->bgw_extra[1];
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -307,6 +309,9 @@ pulsar_vacuum_main(Datum arg)
 	/* VACUUM keeps its state across its transactions in a child of this context. */
 	PortalContext =
 		AllocSetContextCreate(TopMemoryContext, "pulsar vacuum", ALLOCSET_DEFAULT_SIZES);
+
+	/* Rows are staged only while that table is small, and truncating it delays nobody meanwhile. */
+	vacuum_table(PULSAR_STAGING_TABLE, staging_unused);
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{
 		vacuum_table(tables[i], shrink);

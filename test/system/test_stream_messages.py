@@ -119,7 +119,9 @@ def test_small_transactions_take_one_row_and_share_batches(broker_db, outside, t
         broker_db.sql(
             "INSERT INTO t VALUES (%s); UPDATE t SET v = 'a' WHERE id = %s", *[number] * 2
         )
-    assert broker_db.column("SELECT messages FROM pulsar._outbox") == [3] * 20
+    rows = broker_db.column("SELECT messages FROM pulsar._outbox")  # the worker may merge some
+    assert sum(rows) == 60
+    assert all(messages % 3 == 0 for messages in rows)
     broker_db.sql("SELECT pulsar.resume(%s)", topic)
     broker_db.flush()
 

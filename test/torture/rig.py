@@ -58,6 +58,7 @@ class Rig:
         self.cluster.initialize()
         self.cluster.configure(**(SETTINGS | settings))
         self.cluster.start()
+        self.arm("plant", "stage_often")  # as under a higher rate of commits than ours
         self.db = Database.create(self.cluster)
         if brokers:
             url = (proxy or brokers[0]).url

@@ -53,3 +53,4 @@ SELECT pg_catalog.pg_extension_config_dump('pulsar._deleted_versions',
 SELECT pg_catalog.pg_extension_config_dump('pulsar._migrations', '');
 SELECT pg_catalog.pg_extension_config_dump('pulsar._tails',
                                            'WHERE (server, topic) IN (SELECT server, topic FROM pulsar._claims)');
+SELECT pg_catalog.pg_extension_config_dump('pulsar._outbox_staging', '');

@@ -84,6 +84,10 @@ CREATE TABLE pulsar._outbox (
 );
 CREATE INDEX _outbox_xid_idx ON pulsar._outbox (xid);
 
+-- The rows of small commits, until the worker merges them; see src/tables/outbox_staging.h.
+CREATE TABLE pulsar._outbox_staging () INHERITS (pulsar._outbox) WITH (toast_tuple_target = 8160);
+ALTER TABLE pulsar._outbox_staging REPLICA IDENTITY FULL;
+
 -- How some outbox rows are being sent; see src/tables/claim.h.
 CREATE TABLE pulsar._claims (
     server text COLLATE "C",

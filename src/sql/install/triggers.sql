@@ -70,3 +70,8 @@ CREATE TRIGGER restore BEFORE INSERT ON pulsar._streamed_tables
     FOR EACH ROW EXECUTE FUNCTION pulsar._restore_streamed_table();
 ALTER TABLE pulsar._publication_streams ENABLE ALWAYS TRIGGER restore;
 ALTER TABLE pulsar._streamed_tables ENABLE ALWAYS TRIGGER restore;
+
+CREATE TRIGGER restore BEFORE INSERT ON pulsar._outbox_staging EXECUTE FUNCTION pulsar._on_restore();
+CREATE TRIGGER age BEFORE INSERT ON pulsar._outbox_staging
+    FOR EACH ROW EXECUTE FUNCTION pulsar._age_restored_row();
+ALTER TABLE pulsar._outbox_staging ENABLE ALWAYS TRIGGER restore, ENABLE ALWAYS TRIGGER age;

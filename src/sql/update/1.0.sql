@@ -356,3 +356,12 @@ ALTER TABLE pulsar._backfills ADD stream uuid, ADD exact boolean NOT NULL DEFAUL
 -- TRUNCATE is followed whatever session_replication_role is.  ALTER TABLE would wait for the tables' writers, while
 -- this takes effect in each session when it next loads the table.
 UPDATE pg_trigger SET tgenabled = 'A' WHERE tgfoid = 'pulsar._refuse_truncate()'::regprocedure AND tgenabled = 'O';
+
+-- The rows of small commits, until the worker merges them; see src/tables/outbox_staging.h.
+CREATE TABLE pulsar._outbox_staging () INHERITS (pulsar._outbox) WITH (toast_tuple_target = 8160);
+ALTER TABLE pulsar._outbox_staging REPLICA IDENTITY FULL;
+SELECT pg_catalog.pg_extension_config_dump('pulsar._outbox_staging', '');
+CREATE TRIGGER restore BEFORE INSERT ON pulsar._outbox_staging EXECUTE FUNCTION pulsar._on_restore();
+CREATE TRIGGER age BEFORE INSERT ON pulsar._outbox_staging
+    FOR EACH ROW EXECUTE FUNCTION pulsar._age_restored_row();
+ALTER TABLE pulsar._outbox_staging ENABLE ALWAYS TRIGGER restore, ENABLE ALWAYS TRIGGER age;

@@ -231,7 +231,7 @@ forward(const PulsarDeadLettering *lettering, const PendingLetter *letter)
 		return false;
 	(void) pulsar_outbox_insert(ref, 1, pulsar_bytes_of(&packed),
 								(PulsarEncoding){letter->entry.schema, PULSAR_BODY_UNKNOWN},
-								GetCurrentTimestamp(), false);
+								GetCurrentTimestamp(), 0);
 	return true;
 }
 

@@ -3,20 +3,23 @@
  *	  The set of shippers, one for each topic that has recently had outbox rows, and when each runs.
  *
  * A shipper that has work runs in every pass, unless it is in backoff.  Any other runs only when
- *its task is woken.
+ * its task is woken.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "utils/hsearch.h"
+#include "utils/memutils.h"
 
 #include "base/guc.h"
+#include "ipc/bgworker.h"
 #include "ipc/topic_lock.h"
 #include "ipc/topic_state.h"
 #include "log/embedded.h"
 #include "worker/pace.h"
 #include "worker/shipper/held_rows.h"
 #include "worker/shipper/large_row.h"
+#include "worker/shipper/merging.h"
 #include "worker/shipper/shipper.h"
 #include "worker/shipper/shipper_topic.h"
 
@@ -36,6 +39,11 @@ static int stalled_count;
 static List *sending; /* the states of those that had shipments as they ran in this pass */
 static uint64 seen_revision;
 static PulsarOutboxSnapshot discovered;
+
+/* Discoveries are numbered from 1. */
+static uint64 begun_discovery;
+static uint64 complete_discovery;
+static uint64 repeated_discovery; /* the last after which a shipper has asked for another */
 
 void
 pulsar_shippers_init(void)
@@ -160,6 +168,13 @@ note_discovered_row(PulsarTopicRef ref, PulsarOutboxKey key, void *arg)
 	}
 }
 
+/* A PulsarOutboxVisitor for a row that has been discovered, and is still staged. */
+static void
+note_staged_row(PulsarTopicRef ref, PulsarOutboxKey key, void *arg)
+{
+	wake_shipper(pulsar_topic_state(ref))->staged_in = begun_discovery;
+}
+
 /* Forgets the stalls that an earlier worker reported.  Any that persist are reported again. */
 static void
 clear_old_stalls(void)
@@ -197,16 +212,35 @@ replace_old_bounds(void)
 	}
 }
 
+/* Makes a discovery's rows shippable.  Before its merge has committed, they could overtake others.
+ */
+static void
+complete(PulsarOutboxSnapshot found)
+{
+	Size size = found.nrunning * sizeof(FullTransactionId);
+
+	found.running = memcpy(MemoryContextAlloc(TopMemoryContext, size), found.running, size);
+	if (discovered.running)
+		pfree(discovered.running);
+	discovered = found;
+	complete_discovery = begun_discovery;
+}
+
 void
 pulsar_shippers_discover(void)
 {
 	uint64 request = pg_atomic_read_u64(&pulsar_database->outbox_requests);
 	bool first = !FullTransactionIdIsValid(discovered.xmax);
 	PulsarShipper *last = NULL;
+	PulsarOutboxSnapshot found;
 
 	if (first)
 		clear_old_stalls();
-	pulsar_outbox_discover(&discovered, note_discovered_row, &last);
+	begun_discovery++;
+	pulsar_merging_begin();
+	found = pulsar_outbox_discover(&discovered, note_discovered_row, &last);
+	pulsar_merge_staged_rows(note_discovered_row, note_staged_row, &last);
+	complete(found);
 	if (first)
 		replace_old_bounds();
 
@@ -257,6 +291,24 @@ find_first_row(void *arg)
 }
 
 /*
+ * Takes the topic's shipping lock in share mode, unless the last discovery has left rows of the
+ * topic staged.  The shipper would not see those, so it asks for another discovery instead.
+ */
+static bool
+try_to_lock(const PulsarShipper *shipper)
+{
+	if (!pulsar_topic_try_lock_shared(PULSAR_LOCK_TOPIC_SHIPPING, shipper->ref, true))
+		return false;
+	if (shipper->staged_in < complete_discovery)
+		return true;
+	pulsar_topic_unlock_shared(PULSAR_LOCK_TOPIC_SHIPPING, shipper->ref);
+	if (repeated_discovery != complete_discovery)
+		(void) pulsar_request_shipping();
+	repeated_discovery = complete_discovery;
+	return false;
+}
+
+/*
  * Runs one step of a shipper, unless it is in backoff.  A shipper that has work runs only while it
  * holds the topic's shipping lock in share mode.
  */
@@ -269,7 +321,7 @@ run_step(PulsarShipper *shipper, void (*step)(void *))
 
 	if (!pulsar_due(pass, shipper->backoff.until))
 		return;
-	if (busy && !pulsar_topic_try_lock_shared(PULSAR_LOCK_TOPIC_SHIPPING, shipper->ref, true))
+	if (busy && !try_to_lock(shipper))
 	{
 		if (shipper->locked_out_since == 0)
 			shipper->locked_out_since = pass->now;

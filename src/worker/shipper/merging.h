@@ -1,0 +1,21 @@
+/*
+ * merging.h
+ *	  Merging staged rows into the outbox, as a part of discovery.
+ */
+#ifndef PULSAR_SHIPPER_MERGING_H
+#define PULSAR_SHIPPER_MERGING_H
+
+#include "tables/outbox.h"
+
+/* Call this before the discovery takes its snapshot. */
+extern void pulsar_merging_begin(void);
+
+/*
+ * Merges the staged rows that the active snapshot sees, commits if there were any, and grants or
+ * withdraws the room for more.  Calls "visit" for each row, and then "leave" for the first of each
+ * topic that has stayed behind.  Such a topic must not be shipped until a later call has merged it.
+ */
+extern void pulsar_merge_staged_rows(PulsarOutboxVisitor visit, PulsarOutboxVisitor leave,
+									 void *arg);
+
+#endif
