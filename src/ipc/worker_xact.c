@@ -106,10 +106,19 @@ pulsar_worker_xact_commit(void)
 	MemoryContextSwitchTo(caller);
 }
 
-/*
- * Cleans up after a caught error, and copies it to "error".  Only a failure to get a lock and a
- * cancel, which is how lock_timeout can arrive, count as transient.
+/* Only a failure to get a lock and a cancel, which is how lock_timeout can arrive, are transient.
  */
+void
+pulsar_copy_caught_error(ErrorData *data, PulsarError *error)
+{
+	pulsar_set_error(error, data->sqlerrcode,
+					 data->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+						 data->sqlerrcode != ERRCODE_QUERY_CANCELED,
+					 "%s", data->message);
+	FreeErrorData(data);
+}
+
+/* Cleans up after a caught error, and copies it to "error". */
 static void
 recover(MemoryContext caller, PulsarError *error)
 {
@@ -124,12 +133,7 @@ recover(MemoryContext caller, PulsarError *error)
 	AbortOutOfAnyTransaction();
 	MemoryContextSwitchTo(caller);
 	FlushErrorState();
-
-	pulsar_set_error(error, data->sqlerrcode,
-					 data->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
-						 data->sqlerrcode != ERRCODE_QUERY_CANCELED,
-					 "%s", data->message);
-	FreeErrorData(data);
+	pulsar_copy_caught_error(data, error);
 	RESUME_INTERRUPTS();
 }
 

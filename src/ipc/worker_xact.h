@@ -41,4 +41,7 @@ extern void pulsar_restore_end(void);
 /* Gives this process the settings that the worker's transactions need. */
 extern void pulsar_worker_xact_configure(void);
 
+/* Converts the result of CopyErrorData(), and frees it. */
+extern void pulsar_copy_caught_error(ErrorData *data, PulsarError *error);
+
 #endif

@@ -35,6 +35,9 @@
 #define WRITE_SIZE_PER_TOPIC (8 * 1024)
 #define MAX_FILLED_TOPICS 1024
 
+/* The rows of a transaction with more topics are not staged, since each is merged apart. */
+#define MAX_STAGED_TOPICS 16
+
 /* A record is this header followed by "count" packed messages.  Records are not aligned. */
 typedef struct Header
 {
@@ -171,15 +174,15 @@ note_row(PendingCommit *commit, PulsarOutboxKey key)
 		appendBinaryStringInfo(&commit->rows, (const char *) &key.lsn, sizeof(key.lsn));
 }
 
-/* "last" says that it is the topic's last row, and that the commit follows. */
+/* Only a topic's last row "may_stage", and only if the commit follows. */
 static void
-write_row(int topic_number, Row *row, TimestampTz now, bool last)
+write_row(int topic_number, Row *row, TimestampTz now, bool may_stage)
 {
 	PendingCommit *commit = commit_of(topic_number);
 	int options = commit ? PULSAR_OUTBOX_INSEPARABLE : 0;
 
 	/* If a stream has several rows, they are looked up again to give them adjacent keys. */
-	if (last && (commit == NULL || commit->rows.len == 0))
+	if (may_stage && (commit == NULL || commit->rows.len == 0))
 		options |= PULSAR_OUTBOX_MAY_STAGE;
 	CHECK_FOR_INTERRUPTS();
 	note_row(commit,
@@ -243,7 +246,7 @@ write_rows(bool committing)
 	for (int number = 0; number < ntopics; number++)
 	{
 		if (rows[number].count > 0)
-			write_row(number, &rows[number], now, committing);
+			write_row(number, &rows[number], now, committing && ntopics <= MAX_STAGED_TOPICS);
 	}
 }
 

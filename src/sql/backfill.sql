@@ -72,7 +72,7 @@ DECLARE
     resolved record := pulsar._resolve_published_topic(server, topic);
 BEGIN
     RETURN (SELECT count(*) < 5000 AND coalesce(sum(size), 0) < 8000000
-            FROM (SELECT pg_column_size(o.data) AS size FROM pulsar._outbox o
+            FROM (SELECT pg_column_size(o.data) AS size FROM ONLY pulsar._outbox o
                   WHERE (o.server, o.topic) = (resolved.server, resolved.topic)
                   ORDER BY o.generation, o.lsn LIMIT 5000) unsent);
 END $$;

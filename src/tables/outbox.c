@@ -105,7 +105,7 @@ pulsar_outbox_insert(PulsarTopicRef ref, int count, PulsarBytes messages, Pulsar
 }
 
 void
-pulsar_outbox_insert_merged(const PulsarOutboxRow *row)
+pulsar_outbox_store(const PulsarOutboxRow *row)
 {
 	store_row("_outbox", row);
 }
@@ -229,6 +229,17 @@ row_topic(const PulsarScan *scan)
 {
 	return (PulsarTopicRef){TextDatumGetCString(scan->values[OUTBOX_SERVER]),
 							TextDatumGetCString(scan->values[OUTBOX_TOPIC])};
+}
+
+PulsarOutboxRow
+pulsar_outbox_row(const PulsarScan *scan)
+{
+	return (PulsarOutboxRow){row_topic(scan),
+							 pulsar_outbox_key(scan),
+							 DatumGetFullTransactionId(scan->values[OUTBOX_XID]),
+							 pulsar_outbox_count(scan),
+							 pulsar_outbox_time(scan),
+							 scan->values[OUTBOX_DATA]};
 }
 
 void

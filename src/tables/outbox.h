@@ -42,8 +42,8 @@ extern PulsarOutboxKey pulsar_outbox_insert(PulsarTopicRef ref, int count, Pulsa
 											PulsarEncoding encoding, TimestampTz enqueued_at,
 											int options);
 
-/* Writes a row that takes the place of staged ones. */
-extern void pulsar_outbox_insert_merged(const PulsarOutboxRow *row);
+/* Writes a row that has a key already, since it takes the place of others. */
+extern void pulsar_outbox_store(const PulsarOutboxRow *row);
 
 /*
  * Writes one message as a row of its own, and returns the row's key.  At most two extra copies of
@@ -98,6 +98,9 @@ extern bool pulsar_outbox_has_row(PulsarTopicRef ref, PulsarOutboxKey key);
 extern void pulsar_outbox_open(PulsarScan *scan, PulsarTopicRef ref, LOCKMODE mode);
 extern bool pulsar_outbox_seek(PulsarScan *scan, PulsarOutboxKey key);
 extern bool pulsar_outbox_step(PulsarScan *scan);
+
+/* The current row, whose data is valid until the scan moves. */
+extern PulsarOutboxRow pulsar_outbox_row(const PulsarScan *scan);
 
 /* The current row's key, the time when it was written, and its number of messages. */
 extern PulsarOutboxKey pulsar_outbox_key(const PulsarScan *scan);

@@ -13,6 +13,9 @@
  * Version 3 is for messages that have no schema and whose PulsarBodyKind is known.  That is one
  * byte between the header and the messages.
  *
+ * Version 4 is for such messages of staged rows that were merged.  After the kind comes the u32
+ *size of a list of those rows, and the list: for each, its u64 LSN and its u32 number of messages.
+ *
  * In any version, if the codec byte has the bit HAS_PUBLISHER, the data ends with a publisher (see
  * outbox_grant.c) and its u32 size.
  */
@@ -29,6 +32,7 @@
 #define PLAIN_VERSION 1
 #define SCHEMA_VERSION 2
 #define KIND_VERSION 3
+#define MERGED_VERSION 4
 #define HEADER_SIZE 6
 #define HAS_PUBLISHER 0x40
 #define SCHEMA_HEADER_SIZE 5 /* the codec byte and the uncompressed size */
@@ -90,10 +94,9 @@ version_for(PulsarEncoding encoding)
 																		   : KIND_VERSION;
 }
 
-Datum
-pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding)
+static Datum
+encode(char version, PulsarBytes messages, PulsarEncoding encoding, PulsarBytes parts)
 {
-	char version = version_for(encoding);
 	PulsarCodec codec = pulsar_codec_if_useful(codec_for(messages), messages);
 	StringInfoData data;
 	int codec_at;
@@ -104,8 +107,13 @@ pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding)
 	pulsar_append_u32(&data, messages.size);
 	if (version == SCHEMA_VERSION)
 		append_schema(&data, encoding.schema);
-	else if (version == KIND_VERSION)
+	else if (version >= KIND_VERSION)
 		appendStringInfoChar(&data, (char) encoding.kind);
+	if (version == MERGED_VERSION)
+	{
+		pulsar_append_u32(&data, parts.size);
+		pulsar_append(&data, parts);
+	}
 	codec = pulsar_compress_quickly(codec, messages, &data);
 	data.data[codec_at] = (char) (encoding.publisher.data ? codec | HAS_PUBLISHER : codec);
 	if (encoding.publisher.data)
@@ -114,6 +122,27 @@ pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding)
 		pulsar_append_u32(&data, encoding.publisher.size);
 	}
 	return pulsar_bytea_finish(&data);
+}
+
+Datum
+pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding)
+{
+	return encode(version_for(encoding), messages, encoding, PULSAR_NO_BYTES);
+}
+
+void
+pulsar_outbox_part_append(StringInfo parts, PulsarOutboxPart part)
+{
+	pulsar_append_u32(parts, (uint32) (part.lsn >> 32));
+	pulsar_append_u32(parts, (uint32) part.lsn);
+	pulsar_append_u32(parts, part.count);
+}
+
+Datum
+pulsar_outbox_data_merge(PulsarBytes messages, PulsarEncoding encoding, PulsarBytes parts)
+{
+	return encode(pulsar_encoding_is_convertible(encoding) ? MERGED_VERSION : version_for(encoding),
+				  messages, encoding, parts);
 }
 
 pg_noreturn static void
@@ -135,7 +164,7 @@ static const char *
 checked_header(const bytea *data)
 {
 	if (VARSIZE_ANY_EXHDR(data) < HEADER_SIZE || VARDATA_ANY(data)[0] < PLAIN_VERSION ||
-		VARDATA_ANY(data)[0] > KIND_VERSION)
+		VARDATA_ANY(data)[0] > MERGED_VERSION)
 		bad_row("its format is of an unknown version");
 	return VARDATA_ANY(data);
 }
@@ -170,6 +199,17 @@ take_kind(PulsarBytes *body)
 	if (!pulsar_take(body, 1, &kind) || (uint8) kind.data[0] > PULSAR_BODY_UNITS)
 		bad_row("its messages are of an unknown kind");
 	return (PulsarBodyKind) kind.data[0];
+}
+
+/* Consumes the list of merged rows from the start of "body", which follows the kind. */
+static PulsarBytes
+take_parts(PulsarBytes *body)
+{
+	PulsarBytes parts = PULSAR_NO_BYTES;
+
+	if (!pulsar_take_sized(body, &parts))
+		bad_row("its list of merged rows is cut short");
+	return parts;
 }
 
 /* Detoasts at least the first "size" bytes of a row's data, or all of it if it is shorter. */
@@ -210,7 +250,7 @@ read_encoding(Datum stored, const bytea *start)
 
 	if (checked_header(start)[0] == PLAIN_VERSION)
 		return (PulsarEncoding){.kind = PULSAR_BODY_UNKNOWN};
-	if (checked_header(start)[0] == KIND_VERSION)
+	if (checked_header(start)[0] >= KIND_VERSION)
 		return (PulsarEncoding){.kind = take_kind(&body)};
 
 	/* If only a slice was fetched, it ends with the schema part's size.  Fetch that part too. */
@@ -258,11 +298,37 @@ pulsar_outbox_data_read(Datum stored, StringInfo out)
 
 	if (header[0] == SCHEMA_VERSION)
 		(void) take_schema(&body);
-	else if (header[0] == KIND_VERSION)
+	else if (header[0] >= KIND_VERSION)
 		(void) take_kind(&body);
+	if (header[0] == MERGED_VERSION)
+		(void) take_parts(&body);
 	if (header[1] & HAS_PUBLISHER)
 		(void) take_publisher(&body);
 	check_row(pulsar_decompress(header[1] & ~HAS_PUBLISHER, body, pulsar_get_u32(header + 2), out));
 	if (PointerGetDatum(data) != stored)
 		pfree(data);
+}
+
+PulsarBytes
+pulsar_outbox_data_parts(Datum stored)
+{
+	PulsarBytes body;
+
+	if (checked_header(data_start(stored, HEADER_SIZE))[0] != MERGED_VERSION)
+		return PULSAR_NO_BYTES;
+	body = after_header(DatumGetByteaPCopy(stored));
+	(void) take_kind(&body);
+	return take_parts(&body);
+}
+
+bool
+pulsar_outbox_part_take(PulsarBytes *parts, PulsarOutboxPart *part)
+{
+	PulsarBytes bytes;
+
+	if (!pulsar_take(parts, sizeof(uint64) + sizeof(uint32), &bytes))
+		return false;
+	*part = (PulsarOutboxPart){pulsar_get_i64(bytes.data),
+							   (int) pulsar_get_u32(bytes.data + sizeof(uint64))};
+	return true;
 }

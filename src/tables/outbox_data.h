@@ -5,6 +5,8 @@
 #ifndef PULSAR_TABLES_OUTBOX_DATA_H
 #define PULSAR_TABLES_OUTBOX_DATA_H
 
+#include "access/xlogdefs.h"
+
 #include "format/format.h"
 #include "wire/message.h"
 
@@ -26,6 +28,20 @@ pulsar_encoding_is_convertible(PulsarEncoding encoding)
 /* Returns the value of a row's data column, palloc'd. */
 extern Datum pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding);
 
+/* One of the staged rows that a row was merged from. */
+typedef struct PulsarOutboxPart
+{
+	XLogRecPtr lsn;
+	int count;
+} PulsarOutboxPart;
+
+extern void pulsar_outbox_part_append(StringInfo parts, PulsarOutboxPart part);
+extern bool pulsar_outbox_part_take(PulsarBytes *parts, PulsarOutboxPart *part);
+
+/* Like pulsar_outbox_data_encode(), but if the messages are convertible it keeps "parts" too. */
+extern Datum pulsar_outbox_data_merge(PulsarBytes messages, PulsarEncoding encoding,
+									  PulsarBytes parts);
+
 /* The functions below take such a value, which may be toasted, and raise an error if it is bad. */
 
 /* The uncompressed size of the messages, and whether there is a publisher.  Both read the header.
@@ -38,5 +54,8 @@ extern PulsarEncoding pulsar_outbox_data_encoding(Datum stored);
 
 /* Appends the packed messages to "out". */
 extern void pulsar_outbox_data_read(Datum stored, StringInfo out);
+
+/* The parts, palloc'd; absent if it has kept none. */
+extern PulsarBytes pulsar_outbox_data_parts(Datum stored);
 
 #endif

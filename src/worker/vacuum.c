@@ -80,6 +80,7 @@ static int shrinks_left;
 static GarbageMark seen;
 static GarbageMark vacuumed;
 static int64 shrunk_garbage;
+static bool should_truncate_staging;
 static FullTransactionId horizon; /* rows deleted before this xid can be removed */
 
 static void
@@ -91,7 +92,7 @@ start_vacuum(bool shrink)
 	pulsar_bgworker_init(&vacuum, "vacuum");
 	vacuum.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
 	vacuum.bgw_extra[0] = (char) shrink;
-	vacuum.bgw_extra[1] = (char) (pg_atomic_read_u64(&pulsar_database->staging_until) == 0);
+	vacuum.bgw_extra[1] = (char) should_truncate_staging;
 	if (RegisterDynamicBackgroundWorker(&vacuum, &process))
 		vacuumed = seen;
 	else
@@ -112,6 +113,10 @@ update_horizon(void *arg)
 															 ReadNextFullTransactionId())};
 		last_garbage_at = ((PulsarPass *) arg)->now;
 	}
+
+	/* Rows are staged only while that table is small, and truncating it delays nobody meanwhile. */
+	should_truncate_staging =
+		pg_atomic_read_u64(&pulsar_database->staging_until) == 0 && pulsar_staging_blocks() > 0;
 
 	/*
 	 * Release our own snapshots.  Their xmin would hold the horizon back to the oldest transaction
@@ -290,11 +295,25 @@ reindex_table(const char *name)
 	CommitTransactionCommand();
 }
 
+/* VACUUM would wait for seconds to truncate a table that an open transaction has read. */
+static bool
+is_unlocked(const char *name)
+{
+	bool unlocked;
+
+	if (!begin_command())
+		return false;
+	unlocked = ConditionalLockRelationOid(pulsar_relation_id(name), AccessExclusiveLock);
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	return unlocked;
+}
+
 void
 pulsar_vacuum_main(Datum arg)
 {
 	bool shrink = MyBgworkerEntry->bgw_extra[0];
-	bool staging_unused = MyBgworkerEntry->bgw_extra[1];
+	bool truncate_staging = MyBgworkerEntry->bgw_extra[1];
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -309,9 +328,7 @@ pulsar_vacuum_main(Datum arg)
 	/* VACUUM keeps its state across its transactions in a child of this context. */
 	PortalContext =
 		AllocSetContextCreate(TopMemoryContext, "pulsar vacuum", ALLOCSET_DEFAULT_SIZES);
-
-	/* Rows are staged only while that table is small, and truncating it delays nobody meanwhile. */
-	vacuum_table(PULSAR_STAGING_TABLE, staging_unused);
+	vacuum_table(PULSAR_STAGING_TABLE, truncate_staging && is_unlocked(PULSAR_STAGING_TABLE));
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{
 		vacuum_table(tables[i], shrink);

@@ -149,14 +149,45 @@ def test_an_admin_function_has_the_staged_rows_to_itself(db, topic, call, end, h
 
 
 def test_more_topics_than_one_merge_takes(db):
-    publish = "SELECT count(pulsar.publish('t' || n, %s)) FROM generate_series(1, 200) n"
+    publish = "SELECT count(pulsar.publish('t' || n, %s)) FROM generate_series(%s + 1, %s) n"
     db.sql("SELECT pulsar.create_subscription('t' || n, 's') FROM generate_series(1, 200) n")
     with staging(db):
-        db.sql(publish, 1)
-        db.sql(f"{publish}; TABLE pulsar.pending", 2)
-        db.sql(publish, 3)
+        for value, step in (1, 10), (2, 200), (3, 10):
+            for first in range(0, 200, step):
+                db.sql(publish, value, first, first + step)
         assert db.value(STAGED) == 400
     assert all(stored(db, f"t{n}") == [1, 2, 3] for n in range(200, 0, -7))
+
+
+def test_a_misfit_holds_up_no_earlier_transaction(engine_db, topic):
+    db = engine_db
+    db.create_topic(topic)
+    db.sql("SELECT pulsar.pause(%s)", topic)
+    with staging(db):
+        publish_each(db, topic, ["1", "2"])
+        db.sql(f"{PUBLISH}; {PUBLISH}", topic, "3", topic, "no number")
+        db.sql(PUBLISH, topic, "4")
+    poll(lambda: db.column(ROWS) == [5])
+    db.sql("SELECT pulsar.create_schema(%s, 'int32'), pulsar.resume(%s)", topic, topic)
+    poll(lambda: db.column(ROWS) == [2, 1])
+    assert db.value("SELECT pulsar.discard_outbox(%s)", topic) == 3
+    assert stored(db, topic) == [1, 2]
+
+
+def test_a_damaged_row_stalls_only_its_topic(db, topic):
+    for name in topic, "other":
+        db.create_topic(name)
+    with staging(db):
+        db.sql(PUBLISH, topic, 1)
+        db.sql(PUBLISH, "other", 2)
+        damage = "UPDATE pulsar._outbox SET data = set_byte(data, 0, 99) WHERE topic ~ %s"
+        db.sql(damage, topic)
+    assert stored(db, "other") == [2]
+    status = "SELECT state, last_error ~ 'unknown version' FROM pulsar.status WHERE topic ~ %s"
+    poll(lambda: ("blocked", True) in db.sql(status, topic))
+    assert db.value("SELECT pulsar.discard_outbox(%s)", topic) == 1
+    db.sql(PUBLISH, topic, 3)
+    assert stored(db, topic) == [3]
 
 
 def test_a_frozen_worker_lets_only_so_much_be_staged(db, topic):

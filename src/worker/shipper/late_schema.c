@@ -14,6 +14,7 @@
 #include "log/conversion.h"
 #include "log/packed_schema.h"
 #include "worker/shipper/late_schema.h"
+#include "worker/shipper/merging.h"
 
 /* One call reads no further row once it has reached these sizes, so that the worker stays alert. */
 #define MAX_BYTES (1024 * 1024)
@@ -122,7 +123,11 @@ pulsar_convert_unclaimed_rows(const PulsarUnclaimedRows *unclaimed, PulsarBytes 
 		bytes += pulsar_outbox_size(&scan) + encoding.schema.size;
 		if (pulsar_encoding_is_convertible(encoding) &&
 			!convert_row(&scan, encoding.kind, schema, parsed, error))
+		{
+			/* The transactions that were merged before the one at fault must not wait with it. */
+			rows += pulsar_unmerge_row(&scan);
 			break;
+		}
 		rows++;
 	}
 	pulsar_scan_close(&scan);

@@ -12,14 +12,17 @@
 #include "access/xact.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
+#include "utils/resowner.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "base/injection_point.h"
-#include "ipc/shmem.h"
+#include "ipc/bgworker.h"
 #include "ipc/topic_lock.h"
 #include "ipc/worker_xact.h"
 #include "worker/pace.h"
 #include "worker/shipper/merging.h"
+#include "worker/shipper/routing.h"
 
 /* What may be staged between two discoveries.  It bounds the memory and the time of a merge. */
 #define ROOM_BYTES (8 * 1024 * 1024)
@@ -34,8 +37,12 @@
 #define SPARE_BLOCKS 256
 #define BLOCKS_PER_COMMIT 16
 
+/* Nor is there for so long after the rows were of too many topics, which gain little by merging. */
+#define SCATTERED_MS 10000
+
 #define ROW_FLAGS (PULSAR_ROW_INSEPARABLE | PULSAR_ROW_CONTINUED)
 
+static TimestampTz scattered_at;
 static uint64 ended;					  /* "staging_ended", before the current snapshot */
 static uint64 emptied_at = PG_UINT64_MAX; /* "staging_begun", when no row was left or to come */
 
@@ -88,8 +95,10 @@ merge_run(Relation table, const List *rows, int at, int end)
 	PulsarEncoding encoding = pulsar_outbox_data_encoding(merged.data);
 	XLogRecPtr limit = next_outbox_lsn(merged.ref, merged.key);
 	StringInfoData messages;
+	StringInfoData parts;
 
 	initStringInfo(&messages);
+	initStringInfo(&parts);
 	for (merged.count = 0; at < end && messages.len < MERGED_BYTES; at++)
 	{
 		PulsarOutboxRow *row = list_nth(rows, at);
@@ -100,15 +109,18 @@ merge_run(Relation table, const List *rows, int at, int end)
 			!has_encoding(row, encoding) || !pulsar_staged_row_delete(table, row))
 			break;
 		pulsar_outbox_data_read(row->data, &messages);
+		pulsar_outbox_part_append(&parts, (PulsarOutboxPart){row->key.lsn, row->count});
 		merged.count += row->count;
 	}
 	if (merged.count > 0)
 	{
-		merged.data = pulsar_outbox_data_encode(pulsar_bytes_of(&messages), encoding);
-		pulsar_outbox_insert_merged(&merged);
+		merged.data =
+			pulsar_outbox_data_merge(pulsar_bytes_of(&messages), encoding, pulsar_bytes_of(&parts));
+		pulsar_outbox_store(&merged);
 		pfree(DatumGetPointer(merged.data));
 	}
 	pfree(messages.data);
+	pfree(parts.data);
 	return at;
 }
 
@@ -125,35 +137,79 @@ end_of_topic(const List *rows, int at)
 }
 
 /*
+ * Returns whether it has merged all of a topic's rows.  A subtransaction keeps an error, which it
+ * copies to "error", from stalling other topics.
+ */
+static bool
+merge_topic(Relation table, const List *rows, int at, int end, PulsarError *error)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile int reached = at;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(caller);
+	PG_TRY();
+	{
+		for (int from = -1; from < reached && reached < end;)
+		{
+			from = reached;
+			reached = merge_run(table, rows, from, end);
+		}
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		ErrorData *data;
+
+		MemoryContextSwitchTo(caller);
+		data = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		pulsar_copy_caught_error(data, error);
+		reached = -1;
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+	return reached == end;
+}
+
+/*
  * Returns whether all are merged.  An admin function that deletes or updates a topic's rows would
  * miss those that moved meanwhile, so this needs the topic's shipping lock.
  */
 static bool
-merge_rows(const List *rows, PulsarOutboxVisitor leave, void *arg)
+merge_rows(const List *rows, PulsarUnmergedVisitor leave)
 {
 	Relation table = pulsar_table_open(PULSAR_STAGING_TABLE, RowExclusiveLock);
 	bool complete = true;
-	int topics = 0;
+	int tried = 0;
+	int merged = 0;
 
 	for (int at = 0, end; at < list_length(rows); at = end)
 	{
-		const PulsarOutboxRow *first = list_nth(rows, at);
-		bool going = topics < MAX_TOPICS &&
-					 pulsar_topic_try_lock_shared(PULSAR_LOCK_TOPIC_SHIPPING, first->ref, false);
+		PulsarTopicRef ref = ((PulsarOutboxRow *) list_nth(rows, at))->ref;
+		PulsarError error = {0};
+		bool locked = tried < MAX_TOPICS &&
+					  pulsar_topic_try_lock_shared(PULSAR_LOCK_TOPIC_SHIPPING, ref, false);
 
-		topics += going;
-		for (end = end_of_topic(rows, at); going && at < end;)
+		end = end_of_topic(rows, at);
+		tried += locked;
+		if (locked && merge_topic(table, rows, at, end, &error))
+			merged++;
+		else
 		{
-			int next = merge_run(table, rows, at, end);
-
-			going = next > at;
-			at = next;
+			leave(ref, &error);
+			complete = false;
 		}
-		if (!going)
-			leave(first->ref, ((PulsarOutboxRow *) list_nth(rows, at))->key, arg);
-		complete &= going;
 	}
 	table_close(table, NoLock);
+	if (tried == MAX_TOPICS && merged > 0 && !complete)
+	{
+		scattered_at = GetCurrentTimestamp();
+		(void) pulsar_request_shipping();
+	}
 	return complete;
 }
 
@@ -164,7 +220,9 @@ is_worth_staging(void)
 
 	if (PULSAR_PLANTED("stage_often") && pg_prng_bool(&pg_global_prng_state))
 		return true;
-	return commits > 0 && pulsar_staging_blocks() <= SPARE_BLOCKS + BLOCKS_PER_COMMIT * commits;
+	return commits > 0 &&
+		   TimestampDifferenceExceeds(scattered_at, GetCurrentTimestamp(), SCATTERED_MS) &&
+		   pulsar_staging_blocks() <= SPARE_BLOCKS + BLOCKS_PER_COMMIT * commits;
 }
 
 /*
@@ -173,7 +231,7 @@ is_worth_staging(void)
  * until the count moves again.
  */
 void
-pulsar_merge_staged_rows(PulsarOutboxVisitor visit, PulsarOutboxVisitor leave, void *arg)
+pulsar_merge_staged_rows(PulsarOutboxVisitor visit, void *arg, PulsarUnmergedVisitor leave)
 {
 	uint64 begun = pg_atomic_read_u64(&pulsar_database->staging_begun);
 	List *rows = begun == emptied_at ? NIL : pulsar_staged_rows(GetActiveSnapshot());
@@ -186,7 +244,7 @@ pulsar_merge_staged_rows(PulsarOutboxVisitor visit, PulsarOutboxVisitor leave, v
 			  arg);
 	if (rows != NIL)
 	{
-		complete = merge_rows(rows, leave, arg);
+		complete = merge_rows(rows, leave);
 		PULSAR_CRASH_POINT("merging");
 		pulsar_worker_xact_commit();
 		PULSAR_CRASH_POINT("merged");
@@ -195,4 +253,35 @@ pulsar_merge_staged_rows(PulsarOutboxVisitor visit, PulsarOutboxVisitor leave, v
 		emptied_at = begun;
 	pg_atomic_write_u64(&pulsar_database->staging_until,
 						room && complete ? begun + (uint64) ROOM_BYTES : 0);
+}
+
+bool
+pulsar_unmerge_row(PulsarScan *scan)
+{
+	PulsarOutboxRow row = pulsar_outbox_row(scan);
+	PulsarBytes parts = pulsar_outbox_data_parts(row.data);
+	PulsarEncoding encoding = pulsar_outbox_encoding(scan);
+	StringInfo messages = makeStringInfo();
+	PulsarOutboxPart part;
+	PulsarBytes rest;
+
+	if (parts.data == NULL)
+		return false;
+	pulsar_outbox_read(scan, messages);
+	pulsar_scan_delete(scan);
+	for (rest = pulsar_bytes_of(messages); pulsar_outbox_part_take(&parts, &part);)
+	{
+		PulsarBytes own = rest;
+		PulsarMessage message;
+
+		for (int i = 0; i < part.count; i++)
+			pulsar_check_message(pulsar_message_take(&rest, &message));
+		own.size -= rest.size;
+		row.key.lsn = part.lsn;
+		row.count = part.count;
+		row.data = pulsar_outbox_data_encode(own, encoding);
+		pulsar_outbox_store(&row);
+		pfree(DatumGetPointer(row.data));
+	}
+	return true;
 }

@@ -43,7 +43,6 @@ static PulsarOutboxSnapshot discovered;
 /* Discoveries are numbered from 1. */
 static uint64 begun_discovery;
 static uint64 complete_discovery;
-static uint64 repeated_discovery; /* the last after which a shipper has asked for another */
 
 void
 pulsar_shippers_init(void)
@@ -168,11 +167,13 @@ note_discovered_row(PulsarTopicRef ref, PulsarOutboxKey key, void *arg)
 	}
 }
 
-/* A PulsarOutboxVisitor for a row that has been discovered, and is still staged. */
 static void
-note_staged_row(PulsarTopicRef ref, PulsarOutboxKey key, void *arg)
+note_unmerged(PulsarTopicRef ref, const PulsarError *error)
 {
-	wake_shipper(pulsar_topic_state(ref))->staged_in = begun_discovery;
+	PulsarShipper *shipper = wake_shipper(pulsar_topic_state(ref));
+
+	shipper->staged_in = begun_discovery;
+	shipper->merge_error = *error;
 }
 
 /* Forgets the stalls that an earlier worker reported.  Any that persist are reported again. */
@@ -239,7 +240,7 @@ pulsar_shippers_discover(void)
 	begun_discovery++;
 	pulsar_merging_begin();
 	found = pulsar_outbox_discover(&discovered, note_discovered_row, &last);
-	pulsar_merge_staged_rows(note_discovered_row, note_staged_row, &last);
+	pulsar_merge_staged_rows(note_discovered_row, &last, note_unmerged);
 	complete(found);
 	if (first)
 		replace_old_bounds();
@@ -291,21 +292,21 @@ find_first_row(void *arg)
 }
 
 /*
- * Takes the topic's shipping lock in share mode, unless the last discovery has left rows of the
- * topic staged.  The shipper would not see those, so it asks for another discovery instead.
+ * The step of a shipper while the last discovery has left rows of its topic staged.  It would not
+ * see those, so it asks for another discovery instead.
  */
-static bool
-try_to_lock(const PulsarShipper *shipper)
+static void
+await_merge(PulsarShipper *shipper)
 {
-	if (!pulsar_topic_try_lock_shared(PULSAR_LOCK_TOPIC_SHIPPING, shipper->ref, true))
-		return false;
-	if (shipper->staged_in < complete_discovery)
-		return true;
-	pulsar_topic_unlock_shared(PULSAR_LOCK_TOPIC_SHIPPING, shipper->ref);
-	if (repeated_discovery != complete_discovery)
+	static TimestampTz request_at;
+
+	if (pulsar_failed(&shipper->merge_error))
+		pulsar_shipper_fail(shipper, &shipper->merge_error);
+	if (pulsar_due(shipper->pass, request_at))
+	{
+		request_at = TimestampTzPlusMilliseconds(shipper->pass->now, TOPIC_LOCK_RETRY_MS);
 		(void) pulsar_request_shipping();
-	repeated_discovery = complete_discovery;
-	return false;
+	}
 }
 
 /*
@@ -317,11 +318,12 @@ run_step(PulsarShipper *shipper, void (*step)(void *))
 {
 	PulsarPass *pass = shipper->pass;
 	bool busy = pulsar_shipper_has_work(shipper) || shipper->needs_rescan;
+	bool staged = shipper->staged_in >= complete_discovery;
 	PulsarError error;
 
 	if (!pulsar_due(pass, shipper->backoff.until))
 		return;
-	if (busy && !try_to_lock(shipper))
+	if (busy && !pulsar_topic_try_lock_shared(PULSAR_LOCK_TOPIC_SHIPPING, shipper->ref, true))
 	{
 		if (shipper->locked_out_since == 0)
 			shipper->locked_out_since = pass->now;
@@ -336,7 +338,10 @@ run_step(PulsarShipper *shipper, void (*step)(void *))
 	check_shipping_lock_count(shipper);
 	if (shipper->needs_rescan && !busy)
 		pulsar_again_in(pass, 0);
-	else if ((shipper->needs_rescan && !pulsar_attempt(find_first_row, shipper, &error)) ||
+	else if (staged && step == pulsar_shipper_advance)
+		await_merge(shipper);
+	else if ((shipper->needs_rescan && !staged &&
+			  !pulsar_attempt(find_first_row, shipper, &error)) ||
 			 !pulsar_attempt(step, shipper, &error))
 		pulsar_shipper_fail(shipper, &error);
 	if (busy)

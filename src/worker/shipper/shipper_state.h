@@ -30,6 +30,7 @@ typedef struct PulsarShipper
 
 	PulsarOutboxKey unclaimed_from; /* no discovered row before this key is unclaimed */
 	uint64 staged_in;				/* the last discovery that left some of them staged; or 0 */
+	PulsarError merge_error;		/* why, unless they only had to wait */
 	TimestampTz linger_until;		/* when those rows stop lingering; 0 if not yet computed */
 	int batch_bytes;				/* a cap on the policy, lowered when a batch is refused */
 
