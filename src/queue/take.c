@@ -307,7 +307,8 @@ note_leases(TakeState *take)
 	for (int i = 0; i < pulsar_loaded_partitions(take->subscription); i++)
 		pulsar_choice_note_leases(
 			&take->choice,
-			pulsar_partition_ack_state(pulsar_partition_by_index(take->subscription, i)).deliveries);
+			pulsar_partition_ack_state(pulsar_partition_by_index(take->subscription, i))
+				.deliveries);
 }
 
 /*

@@ -105,7 +105,7 @@ encode(char version, PulsarBytes messages, PulsarEncoding encoding, PulsarBytes 
 	appendStringInfoChar(&data, version);
 	codec_at = data.len++;
 	pulsar_append_u32(&data, messages.size);
-	if (version == SCHEMA_VERSION)
+	if (encoding.schema.data)
 		append_schema(&data, encoding.schema);
 	else if (version >= KIND_VERSION)
 		appendStringInfoChar(&data, (char) encoding.kind);
