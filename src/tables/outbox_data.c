@@ -83,7 +83,7 @@ append_schema(StringInfo data, PulsarBytes schema)
 	pulsar_append(data, pulsar_bytes(last.data + last_size, last.len - last_size));
 }
 
-static char
+static int
 version_for(PulsarEncoding encoding)
 {
 	if (encoding.schema.data)
@@ -95,14 +95,14 @@ version_for(PulsarEncoding encoding)
 }
 
 static Datum
-encode(char version, PulsarBytes messages, PulsarEncoding encoding, PulsarBytes parts)
+encode(int version, PulsarBytes messages, PulsarEncoding encoding, PulsarBytes parts)
 {
 	PulsarCodec codec = pulsar_codec_if_useful(codec_for(messages), messages);
 	StringInfoData data;
 	int codec_at;
 
 	pulsar_bytea_begin(&data);
-	appendStringInfoChar(&data, version);
+	appendStringInfoChar(&data, (char) version);
 	codec_at = data.len++;
 	pulsar_append_u32(&data, messages.size);
 	if (encoding.schema.data)
