@@ -169,7 +169,7 @@ def promote_standby(rig: Rig, chance: random.Random) -> None:
 
 def rewrite_tables(rig: Rig, chance: random.Random) -> None:
     """A prepared transaction can keep one of them locked."""
-    for table in "_outbox", "_claims", "_cursors", "_entries", "_dead_letters":
+    for table in "_outbox", "_outbox_staging", "_claims", "_cursors", "_entries", "_dead_letters":
         rig.db.sql("SET lock_timeout = 300")
         with suppress(psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
             rig.db.sql(f"VACUUM FULL pulsar.{table}")
