@@ -93,8 +93,8 @@ def check_shared_memory(trial: Trial) -> None:
 
 def delayed(on_broker: bool, kind: str, trial: Trial) -> float:
     """The broker delays a shared subscription's messages itself, so their lateness is counted from
-    its next tick. It finds them anew when a consumer comes back. It reads each one apart as it falls
-    due, and on two cores cannot keep up with ten times n an hour."""
+    its next tick. It finds them anew when a consumer comes back. It reads each one as it falls due,
+    and on two cores cannot keep up with ten times n an hour."""
     subscribe(trial, on_broker, kind)
     count, consumed, times = trial.n * (1 if kind == "shared" else 10), 0, {}
     steps = {
