@@ -2,7 +2,7 @@
 
 from kit.answering import answering, http
 from kit.broker import rest_name
-from limit import MB, Limit, Step, Subject, group
+from limit import Limit, Step, Subject, group
 from limits import TOO_LARGE
 from trial import expect
 
@@ -40,7 +40,7 @@ GROUPS = [
     group(
         "cluster",
         [
-            Limit("answer", answer, 32 * MB, "08", 3, 300),
+            Limit("answer", answer, 32_000_000, "08", 3, 300),
             Limit("partitions", partitions, 65_536, TOO_LARGE, 3),
         ],
     )

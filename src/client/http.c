@@ -20,8 +20,8 @@
 #include "client/http.h"
 #include "client/tls.h"
 
-#define MAX_BODY_SIZE (32 * 1024 * 1024)
-#define MAX_HEADER_SIZE 256 /* a longer one is not kept */
+#define MAX_BODY_SIZE 32000000 /* the most JSON that can be converted to jsonb */
+#define MAX_HEADER_SIZE 256	   /* a longer one is not kept */
 
 /* Sets an option of http->easy, and sets the caller's variable "failed" if libcurl refuses. */
 #define SET(option, value) (failed |= curl_easy_setopt(http->easy, option, value) != CURLE_OK)

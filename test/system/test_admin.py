@@ -200,6 +200,14 @@ def test_odd_reply_is_an_error(db, kind):
             assert raised.value.sqlstate in ("08006", "08P01")
 
 
+def test_answer_past_the_limit_says_so(db):
+    ask = "SELECT pulsar.admin_request('GET', 'tenants', server => 'odd')"
+    with answering(db, http(b"[1]".ljust(32_000_000)), http(b"[1]".ljust(32_000_001))):
+        assert db.value(ask) == [1]
+        with pytest.raises(psycopg.OperationalError, match="longer than 32 MB"):
+            db.sql(ask)
+
+
 def test_topic_between_brokers_is_asked_for_again(db):
     """A real broker answers so only for a moment, as it unloads the topic."""
     unowned = http(b'{"reason": "Can\'t find owner for topic t"}', 412)
