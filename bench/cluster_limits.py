@@ -11,12 +11,19 @@ TOPIC = b'"persistent://public/default/topic-partition-12345",'
 
 
 def partitions(s: Subject) -> Step:
-    """The broker loads only the partitions that get a message. The topic has a namespace of its
-    own, and is left there, since deleting it would take minutes."""
+    """Of a topic that it creates by a policy, the broker makes only the partitions that are used.
+    The topic is left in a namespace of its own, since deleting it would take minutes."""
     broker, namespace = s.trial.broker, f"public/{s.db.name}-{s.name}"
     topic = f"persistent://{namespace}/t"
     broker.rest("PUT", f"namespaces/{namespace}")
-    broker.rest("PUT", f"{rest_name(topic)}/partitions", s.size)
+    policy = {
+        "allowAutoTopicCreation": True,
+        "topicType": "partitioned",
+        "defaultNumPartitions": s.size,
+    }
+    broker.rest("POST", f"namespaces/{namespace}/autoTopicCreation", policy)
+    created = broker.rest("GET", f"{rest_name(topic)}/partitions?checkAllowAutoCreation=true")
+    expect("partitions", created["partitions"], s.size)
     s.db.connect(broker.url, broker.admin_url)
     send = "SELECT count(pulsar.publish(%s, n, n::text)) FROM generate_series(1, %s) n"
 
