@@ -24,6 +24,7 @@ def partitions(s: Subject) -> Step:
     broker.rest("POST", f"namespaces/{namespace}/autoTopicCreation", policy)
     created = broker.rest("GET", f"{rest_name(topic)}/partitions?checkAllowAutoCreation=true")
     expect("partitions", created["partitions"], s.size)
+    broker.rest("DELETE", f"namespaces/{namespace}/autoTopicCreation")  # before its system topic
     s.db.connect(broker.url, broker.admin_url)
     send = "SELECT count(pulsar.publish(%s, n, n::text)) FROM generate_series(1, %s) n"
 
