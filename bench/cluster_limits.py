@@ -1,10 +1,15 @@
 """The manual's limits that only a cluster has."""
 
+from contextlib import suppress
+
+import psycopg
+
 from kit.answering import answering, http
 from kit.broker import rest_name
+from kit.polling import poll
 from limit import Limit, Step, Subject, group
 from limits import TOO_LARGE
-from trial import expect
+from trial import HANG, expect
 
 MESSAGES = 100
 TOPIC = b'"persistent://public/default/topic-partition-12345",'
@@ -28,9 +33,15 @@ def partitions(s: Subject) -> Step:
     s.db.connect(broker.url, broker.admin_url)
     send = "SELECT count(pulsar.publish(%s, n, n::text)) FROM generate_series(1, %s) n"
 
+    def flush() -> bool:
+        """A flush gives the reason for a stall only at its timeout."""
+        with suppress(psycopg.errors.ConnectionFailure):
+            return bool(s.db.sql("SELECT pulsar.flush('1 s')"))
+        return False
+
     def step() -> None:
         expect("messages", s.session.value(send, topic, MESSAGES), MESSAGES)
-        s.flush()
+        poll(flush, HANG)
 
     return step
 
