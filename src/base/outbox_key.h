@@ -12,7 +12,8 @@
 /*
  * Orders a row among the outbox rows of its topic.  Backends write generation 0.  Rows restored
  * from a dump must come before all of those, so they get a negative generation.  Otherwise only the
- * key of a stream's row ever changes (see tables/outbox_order.h), and that of a row that is held.
+ * key of a stream's row ever changes (see tables/outbox_order.h), and that of a row that is held,
+ * merged or split again.
  */
 typedef struct PulsarOutboxKey
 {

@@ -108,20 +108,55 @@ def test_staging_changes_no_message_and_no_order(engine_db, topic):
         assert db.sql(read, f"{topic}a{number}") == plain
 
 
-def test_a_row_whose_commit_is_late_is_found(new_cluster, topic):
-    """The commit waits for a standby, and becomes visible once that wait is cancelled."""
+@pytest.fixture
+def waiting_db(new_cluster, topic):
+    """A synchronous commit waits for a standby, and becomes visible once that is cancelled."""
     db = Database.create(new_cluster(synchronous_standby_names="none", synchronous_commit="local"))
     db.create_topic(topic)
+    return db
+
+
+def publish_late(db, topic, number):
+    """Returns how to let the commit end."""
     late = db.session()
-    pid = late.value("SELECT pg_backend_pid()")
-    late.sql("SET synchronous_commit = on")
+    pid = late.value("SET synchronous_commit = on; SELECT pg_backend_pid()")
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE pid = %s AND state = 'active'"
+    late.connection.pgconn.send_query(f"SELECT pulsar.publish('{topic}', '{number}')".encode())
+    poll(lambda: db.sql(f"{waiting} AND wait_event = 'SyncRep'", pid))
+
+    def end():
+        db.sql("SELECT pg_cancel_backend(%s)", pid)
+        poll(lambda: not db.sql(waiting, pid))
+
+    return end
+
+
+def test_a_row_whose_commit_is_late_is_found(waiting_db, topic):
+    db = waiting_db
     with staging(db):
-        late.connection.pgconn.send_query(f"SELECT pulsar.publish('{topic}', 2)".encode())
-        poll(lambda: db.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+        end_commit = publish_late(db, topic, 2)
         db.sql(PUBLISH, topic, 1)
     assert stored(db, topic) == [1]
-    db.sql("SELECT pg_cancel_backend(%s)", pid)
-    poll(lambda: stored(db, topic) == [1, 2])
+    end_commit()
+    assert stored(db, topic) == [1, 2]
+
+
+def test_a_row_that_is_split_stays_ahead_of_later_ones(waiting_db, topic):
+    db = waiting_db
+    db.sql("SELECT pulsar.pause(%s)", topic)
+    with staging(db):
+        db.sql(PUBLISH, topic, "1")
+        end_commit = publish_late(db, topic, 3)
+        db.sql(PUBLISH, topic, "two")
+    poll(lambda: db.column(ROWS) == [2])
+    with staging(db):
+        end_commit()
+        db.sql(PUBLISH, topic, "4")
+    poll(lambda: db.column(ROWS) == [2, 2])
+    db.sql("SELECT pulsar.create_schema(%s, 'int32'), pulsar.resume(%s)", topic, topic)
+    poll(lambda: db.column(ROWS) == [1, 2])
+    listed = "SELECT payload FROM pulsar.outbox WHERE topic ~ %s"
+    assert db.column(listed, topic) == [b"two", b"3", b"4"]
 
 
 @pytest.mark.parametrize(

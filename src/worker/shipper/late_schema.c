@@ -100,7 +100,7 @@ convert_row(PulsarScan *scan, PulsarBodyKind kind, PulsarBytes packed, const Pul
 }
 
 bool
-pulsar_convert_unclaimed_rows(const PulsarUnclaimedRows *unclaimed, PulsarBytes schema,
+pulsar_convert_unclaimed_rows(PulsarUnclaimedRows *unclaimed, PulsarBytes schema,
 							  PulsarError *error)
 {
 	const PulsarSchema *parsed = pulsar_schema_parse(schema);
@@ -125,7 +125,11 @@ pulsar_convert_unclaimed_rows(const PulsarUnclaimedRows *unclaimed, PulsarBytes 
 			!convert_row(&scan, encoding.kind, schema, parsed, error))
 		{
 			/* The transactions that were merged before the one at fault must not wait with it. */
-			rows += pulsar_unmerge_row(&scan);
+			if (rows == 0 && unclaimed->shipments == NIL && pulsar_unmerge_row(&scan))
+			{
+				unclaimed->from = PULSAR_OUTBOX_START;
+				rows++;
+			}
 			break;
 		}
 		rows++;

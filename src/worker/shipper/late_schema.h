@@ -9,9 +9,10 @@
 
 /*
  * Rewrites some of the first unclaimed rows by a packed schema, and commits.  Stops at a row that
- * does not fit the schema.  If that is the first row, returns false and sets "error".
+ * does not fit the schema.  If that is the first row, returns false and sets "error"; unless it
+ * was merged, and can be split again, which lowers unclaimed->from.
  */
-extern bool pulsar_convert_unclaimed_rows(const PulsarUnclaimedRows *unclaimed, PulsarBytes schema,
+extern bool pulsar_convert_unclaimed_rows(PulsarUnclaimedRows *unclaimed, PulsarBytes schema,
 										  PulsarError *error);
 
 #endif

@@ -255,6 +255,10 @@ pulsar_merge_staged_rows(PulsarOutboxVisitor visit, void *arg, PulsarUnmergedVis
 						room && complete ? begun + (uint64) ROOM_BYTES : 0);
 }
 
+/*
+ * The rows go to a generation of their own.  In their old one, a row that was merged later could
+ * have a key between them, and messages that must follow them all.
+ */
 bool
 pulsar_unmerge_row(PulsarScan *scan)
 {
@@ -269,6 +273,7 @@ pulsar_unmerge_row(PulsarScan *scan)
 		return false;
 	pulsar_outbox_read(scan, messages);
 	pulsar_scan_delete(scan);
+	row.key.generation--;
 	for (rest = pulsar_bytes_of(messages); pulsar_outbox_part_take(&parts, &part);)
 	{
 		PulsarBytes own = rest;

@@ -22,7 +22,10 @@ extern void pulsar_merging_begin(void);
 extern void pulsar_merge_staged_rows(PulsarOutboxVisitor visit, void *arg,
 									 PulsarUnmergedVisitor leave);
 
-/* Replaces the scan's row by those it was merged from.  Returns false unless it has kept them. */
+/*
+ * Replaces the scan's row by those it was merged from, which move to the front.  It must be its
+ * topic's first.  Returns false unless it has kept them.
+ */
 extern bool pulsar_unmerge_row(PulsarScan *scan);
 
 #endif

@@ -213,8 +213,7 @@ replace_old_bounds(void)
 	}
 }
 
-/* Makes a discovery's rows shippable.  Before its merge has committed, they could overtake others.
- */
+/* Makes a discovery's rows shippable.  Until its merge commits, they could overtake staged ones. */
 static void
 complete(PulsarOutboxSnapshot found)
 {

@@ -151,7 +151,7 @@ commit_shipment(PulsarShipper *shipper, PulsarShipment *shipment)
  * if it is "known" and there is one, converts the first rows.  Returns whether it did.
  */
 static bool
-follow_schema(PulsarShipper *shipper, const PulsarUnclaimedRows *unclaimed, bool known,
+follow_schema(PulsarShipper *shipper, PulsarUnclaimedRows *unclaimed, bool known,
 			  PulsarBytes latest)
 {
 	const PulsarError *failure;
@@ -161,6 +161,7 @@ follow_schema(PulsarShipper *shipper, const PulsarUnclaimedRows *unclaimed, bool
 	if (known && latest.data)
 	{
 		converted = pulsar_convert_unclaimed_rows(unclaimed, latest, &misfit);
+		shipper->unclaimed_from = unclaimed->from;
 
 		/* Failing drops the shipments, so let the messages before this one be stored first. */
 		if (!converted && shipper->shipments == NIL)
