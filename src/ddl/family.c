@@ -13,11 +13,11 @@
 #include "storage/proc.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/resowner.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "base/relation_id.h"
+#include "base/subtransaction.h"
 #include "compat.h"
 #include "ddl/family.h"
 #include "tables/publication.h"
@@ -180,51 +180,48 @@ lock_at_once(const WantedLock *locks, int count)
 	return -1;
 }
 
+typedef struct Locking
+{
+	const WantedLock *locks;
+	int count;
+	int patience_ms;
+	int next;
+} Locking;
+
+/* Leaves LockTimeout changed. */
+static void
+acquire_in_turn(void *arg)
+{
+	Locking *locking = arg;
+	TimestampTz deadline;
+
+	(void) acquire(locking->locks[0], true);
+	deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), locking->patience_ms);
+	for (locking->next = 1; locking->next < locking->count; locking->next++)
+	{
+		LockTimeout = 1 + (int) TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+		(void) acquire(locking->locks[locking->next], true);
+	}
+}
+
 /*
- * The same, but waits: for the first as the session's lock_timeout says, and briefly for the rest.
+ * As lock_at_once(), but waits: for the first as the session's lock_timeout says, and briefly for
+ * the rest.
  */
 static int
 lock_in_turn(const WantedLock *locks, int count, int patience_ms)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
 	int session_timeout = LockTimeout;
-	volatile int next = 0;
+	Locking locking = {locks, count, patience_ms, 0};
+	ErrorData *error = pulsar_try_in_subtransaction(acquire_in_turn, &locking);
 
-	BeginInternalSubTransaction(NULL);
-	PG_TRY();
-	{
-		TimestampTz deadline;
-
-		(void) acquire(locks[0], true);
-		deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience_ms);
-		for (next = 1; next < count; next++)
-		{
-			LockTimeout =
-				1 + (int) TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-			(void) acquire(locks[next], true);
-		}
-		LockTimeout = session_timeout;
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData *error;
-
-		LockTimeout = session_timeout;
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		CurrentResourceOwner = owner;
-		if (next == 0 || error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-			ReThrowError(error);
-		FreeErrorData(error);
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
-	return next < count ? next : -1;
+	LockTimeout = session_timeout;
+	if (error == NULL)
+		return -1;
+	if (locking.next == 0 || error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		ReThrowError(error);
+	FreeErrorData(error);
+	return locking.next;
 }
 
 void

@@ -24,6 +24,7 @@
 
 #include "base/injection_point.h"
 #include "base/relation_id.h"
+#include "base/subtransaction.h"
 #include "compat.h"
 #include "ipc/shmem.h"
 #include "migrate/session.h"
@@ -157,30 +158,34 @@ unblock_writers(Migration *migration)
 	pulsar_migrate_timeout = 0;
 }
 
+typedef struct Attempt
+{
+	const Migration *migration;
+	Action action;
+	const char *step;
+	const char *argument;
+	bool *result;
+} Attempt;
+
+static void
+run_action(void *arg)
+{
+	Attempt *self = arg;
+
+	MemoryContextSwitchTo(CurTransactionContext);
+	*self->result = self->action(self->migration, self->step, self->argument);
+}
+
 /* Runs an action in a transaction of its own.  If it fails, returns the error. */
 static ErrorData *
 attempt(Migration *migration, Action action, const char *step, const char *argument, bool *result)
 {
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	ErrorData *error;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	BeginInternalSubTransaction(NULL);
-	PG_TRY();
-	{
-		*result = action(migration, step, argument);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(migration->context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
 	MemoryContextSwitchTo(migration->context);
-	CurrentResourceOwner = owner;
+	error = pulsar_try_in_subtransaction(run_action,
+										 &(Attempt){migration, action, step, argument, result});
 	PopActiveSnapshot();
 	commit();
 	return error;

@@ -18,9 +18,9 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
-#include "utils/resowner.h"
 
 #include "base/pattern.h"
+#include "base/subtransaction.h"
 #include "pipe/overtaking.h"
 #include "queue/lease.h"
 #include "queue/pipe_assignment.h"
@@ -75,39 +75,41 @@ note_change(const PulsarOvertaking *self, PulsarSubscriptionRef subscription, in
 	pulsar_applied_change_write(subscription, key, change);
 }
 
+typedef struct Hashing
+{
+	PulsarOvertaking *self;
+	const PulsarReceived *received;
+	bool from_body;
+	int64 *key;
+} Hashing;
+
+static void
+hash_key(void *arg)
+{
+	Hashing *hashing = arg;
+	PulsarOvertaking *self = hashing->self;
+
+	*hashing->key = pulsar_hash_primary_key(
+		self->map,
+		pulsar_read_primary_key(self->letter_reader, hashing->received, hashing->from_body));
+}
+
 /* As pulsar_read_primary_key(), but returns false if the message is at fault for an error. */
 static bool
 try_hash_key(PulsarOvertaking *self, const PulsarReceived *received, bool from_body, int64 *key)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	volatile bool found = false;
+	ErrorData *error =
+		pulsar_try_in_subtransaction(hash_key, &(Hashing){self, received, from_body, key});
+	int category;
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		*key = pulsar_hash_primary_key(
-			self->map, pulsar_read_primary_key(self->letter_reader, received, from_body));
-		ReleaseCurrentSubTransaction();
-		found = true;
-	}
-	PG_CATCH();
-	{
-		int category = ERRCODE_TO_CATEGORY(geterrcode());
-
-		MemoryContextSwitchTo(context);
-		if (category != ERRCODE_DATA_EXCEPTION &&
-			category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION &&
-			category != ERRCODE_PLPGSQL_ERROR && !pulsar_is_schema_error(geterrcode()))
-			PG_RE_THROW();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return found;
+	if (error == NULL)
+		return true;
+	category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+	if (category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION &&
+		category != ERRCODE_PLPGSQL_ERROR && !pulsar_is_schema_error(error->sqlerrcode))
+		ReThrowError(error);
+	FreeErrorData(error);
+	return false;
 }
 
 static bool

@@ -7,10 +7,10 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "utils/resowner.h"
+#include "utils/memutils.h"
 
 #include "base/pattern.h"
+#include "base/subtransaction.h"
 #include "log/packed_schema.h"
 #include "log/wait.h"
 #include "publish/body_writer.h"
@@ -91,44 +91,38 @@ learn(const PulsarServer *server, const char *name)
 	pulsar_schemas_replace((PulsarTopicRef){server->name, name}, latest);
 }
 
+/* Makes the topic's name a full one. */
+static void
+resolve_and_learn(void *arg)
+{
+	PulsarTopicRef *ref = arg;
+	PulsarServer *server = pulsar_resolve_server(ref->server);
+
+	ref->topic = pulsar_check_topic(ref->topic, server->namespace, true).full;
+
+	/* The log closes with its memory context, so a rollback closes it. */
+	MemoryContextSwitchTo(CurTransactionContext);
+	if (server->url)
+		learn(server, ref->topic);
+}
+
 void
 pulsar_learn_schema(const char *server_name, const char *topic, PulsarFormat format)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	const char *volatile name = topic;
+	PulsarTopicRef ref = {server_name, topic};
+	ErrorData *error;
 
 	/* Bytes need no schema, and nothing is published to a list or a pattern of topics. */
 	if (format == PULSAR_FORMAT_BYTES || strchr(topic, ',') || pulsar_is_pattern(topic))
 		return;
 
-	BeginInternalSubTransaction(NULL);
-	PG_TRY();
-	{
-		PulsarServer *server = pulsar_resolve_server(server_name);
-
-		name = MemoryContextStrdup(caller, pulsar_check_topic(topic, server->namespace, true).full);
-		if (server->url)
-			learn(server, name);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData *error;
-
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-			ReThrowError(error);
-		ereport(
-			format == PULSAR_FORMAT_AVRO ? WARNING : DEBUG1, errcode(error->sqlerrcode),
-			errmsg("could not learn whether topic \"%s\" has a schema", name),
+	error = pulsar_try_in_subtransaction(resolve_and_learn, &ref);
+	if (error == NULL)
+		return;
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	ereport(format == PULSAR_FORMAT_AVRO ? WARNING : DEBUG1, errcode(error->sqlerrcode),
+			errmsg("could not learn whether topic \"%s\" has a schema", ref.topic),
 			errdetail_internal("%s", error->detail ? error->detail : error->message),
 			errhint("Until it is known, rows are written with a schema made from the columns."));
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
 }

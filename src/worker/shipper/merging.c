@@ -9,14 +9,13 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "access/xact.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
-#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/injection_point.h"
+#include "base/subtransaction.h"
 #include "ipc/bgworker.h"
 #include "ipc/topic_lock.h"
 #include "ipc/worker_xact.h"
@@ -136,43 +135,40 @@ end_of_topic(const List *rows, int at)
 	return at;
 }
 
+/* The rows of one topic. */
+typedef struct Merge
+{
+	Relation table;
+	const List *rows;
+	int at;
+	int end;
+} Merge;
+
+static void
+merge_runs(void *arg)
+{
+	Merge *merge = arg;
+
+	for (int from = -1; from < merge->at && merge->at < merge->end;)
+	{
+		from = merge->at;
+		merge->at = merge_run(merge->table, merge->rows, from, merge->end);
+	}
+}
+
 /*
  * Returns whether it has merged all of a topic's rows.  A subtransaction keeps an error, which it
  * copies to "error", from stalling other topics.
  */
 static bool
-merge_topic(Relation table, const List *rows, int at, int end, PulsarError *error)
+merge_topic(Merge merge, PulsarError *error)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	volatile int reached = at;
+	ErrorData *caught = pulsar_try_in_subtransaction(merge_runs, &merge);
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(caller);
-	PG_TRY();
-	{
-		for (int from = -1; from < reached && reached < end;)
-		{
-			from = reached;
-			reached = merge_run(table, rows, from, end);
-		}
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData *data;
-
-		MemoryContextSwitchTo(caller);
-		data = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		pulsar_copy_caught_error(data, error);
-		reached = -1;
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
-	return reached == end;
+	if (caught == NULL)
+		return merge.at == merge.end;
+	pulsar_copy_caught_error(caught, error);
+	return false;
 }
 
 /*
@@ -196,7 +192,7 @@ merge_rows(const List *rows, PulsarUnmergedVisitor leave)
 
 		end = end_of_topic(rows, at);
 		tried += locked;
-		if (locked && merge_topic(table, rows, at, end, &error))
+		if (locked && merge_topic((Merge){table, rows, at, end}, &error))
 			merged++;
 		else
 		{
