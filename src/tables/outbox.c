@@ -278,30 +278,11 @@ pulsar_outbox_step(PulsarScan *scan)
 	return pulsar_scan_next(scan) || seek_after_generation(scan, generation);
 }
 
-static bool
-has_staged_rows_before(PulsarTopicRef ref, PulsarOutboxKey end)
-{
-	List *rows = pulsar_staged_rows(NULL);
-	bool found = false;
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		const PulsarOutboxRow *row = lfirst(cell);
-
-		found |= (ref.server == NULL || strcmp(row->ref.server, ref.server) == 0) &&
-				 (ref.topic == NULL || strcmp(row->ref.topic, ref.topic) == 0) &&
-				 pulsar_outbox_key_precedes(row->key, end) && !row->is_ours;
-	}
-	list_free_deep(rows);
-	return found;
-}
-
 /* The staging table comes first, so that a row is found even if it is merged meanwhile. */
 bool
 pulsar_outbox_has_rows_before(PulsarTopicRef ref, PulsarOutboxKey end)
 {
-	bool found = has_staged_rows_before(ref, end);
+	bool found = pulsar_has_staged_rows_before(ref, end);
 	PulsarScan scan;
 
 	pulsar_outbox_open(&scan, ref, AccessShareLock);

@@ -95,24 +95,62 @@ compare_rows(const ListCell *a, const ListCell *b)
 	return pulsar_outbox_compare(first->ref, first->key, second->ref, second->key);
 }
 
-List *
-pulsar_staged_rows(Snapshot snapshot)
+/*
+ * Gives "visit" a copy of each row, in one chunk, until it returns true.  Returns whether it has. A
+ * NULL snapshot stands for a fresh one.
+ */
+static bool
+scan_rows(Snapshot snapshot, bool (*visit)(PulsarOutboxRow *, void *), void *arg)
 {
 	Relation table = pulsar_table_open(PULSAR_STAGING_TABLE, AccessShareLock);
-	List *rows = NIL;
+	bool found = false;
 	TableScanDesc scan;
 	HeapTuple tuple;
 
 	pulsar_table_check_columns(table, OUTBOX_COLUMNS);
 	snapshot = RegisterSnapshot(snapshot ? snapshot : GetCatalogSnapshot(RelationGetRelid(table)));
 	scan = table_beginscan_strat(table, snapshot, 0, NULL, false, false);
-	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
-		rows = lappend(rows, copy_row(tuple, RelationGetDescr(table)));
+	while (!found && (tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+		found = visit(copy_row(tuple, RelationGetDescr(table)), arg);
 	table_endscan(scan);
 	UnregisterSnapshot(snapshot);
 	table_close(table, NoLock);
+	return found;
+}
+
+static bool
+append_row(PulsarOutboxRow *row, void *arg)
+{
+	*(List **) arg = lappend(*(List **) arg, row);
+	return false;
+}
+
+List *
+pulsar_staged_rows(Snapshot snapshot)
+{
+	List *rows = NIL;
+
+	(void) scan_rows(snapshot, append_row, &rows);
 	list_sort(rows, compare_rows);
 	return rows;
+}
+
+static bool
+is_before(PulsarOutboxRow *row, void *arg)
+{
+	const PulsarOutboxRow *end = arg;
+	bool before = (end->ref.server == NULL || strcmp(row->ref.server, end->ref.server) == 0) &&
+				  (end->ref.topic == NULL || strcmp(row->ref.topic, end->ref.topic) == 0) &&
+				  pulsar_outbox_key_precedes(row->key, end->key) && !row->is_ours;
+
+	pfree(row);
+	return before;
+}
+
+bool
+pulsar_has_staged_rows_before(PulsarTopicRef ref, PulsarOutboxKey end)
+{
+	return scan_rows(NULL, is_before, &(PulsarOutboxRow){.ref = ref, .key = end});
 }
 
 bool

@@ -44,11 +44,11 @@ typedef struct PulsarOutboxRow
 extern bool pulsar_staging_reserve(int bytes);
 extern void pulsar_staging_end(void);
 
-/*
- * Returns copies of the staged rows, each in one chunk, sorted by topic and key.  A NULL snapshot
- * stands for a fresh one.
- */
+/* Returns copies of the staged rows, sorted by topic and key. */
 extern List *pulsar_staged_rows(Snapshot snapshot);
+
+/* The part of pulsar_outbox_has_rows_before() that is about staged rows. */
+extern bool pulsar_has_staged_rows_before(PulsarTopicRef ref, PulsarOutboxKey end);
 
 /* Returns false, without waiting, if another transaction has changed the row since it was read. */
 extern bool pulsar_staged_row_delete(Relation table, PulsarOutboxRow *row);
