@@ -243,8 +243,10 @@ put(ReturnSetInfo *call, Row row)
 
 PG_FUNCTION_INFO_V1(pulsar_activity);
 
-/* (topic): a row for the worker, and for each topic and subscription in shared memory, or the
- * topic's. */
+/*
+ * (topic): a row for the worker, and for each topic and subscription in shared memory, or the
+ * topic's.
+ */
 Datum
 pulsar_activity(PG_FUNCTION_ARGS)
 {

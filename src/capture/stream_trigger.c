@@ -33,8 +33,10 @@ typedef struct Capture
 	TupleTableSlot *new_row;
 } Capture;
 
-/* What a trigger's condition keeps for a statement, throughout which the executor has its table
- * open. */
+/*
+ * What a trigger's condition keeps for a statement, throughout which the executor has its table
+ * open.
+ */
 typedef struct Condition
 {
 	PulsarChangeOp op;

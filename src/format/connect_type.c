@@ -223,8 +223,10 @@ set_array(PulsarConnectType *type)
 	for (size_t i = 0; i < lengthof(unknown_elements); i++)
 		type->unknown = type->unknown || element->type->base == unknown_elements[i];
 
-	/* Debezium's schema allows these elements no null, though nothing stops an array from having
-	 * one. */
+	/*
+	 * Debezium's schema allows these elements no null, though nothing stops an array from having
+	 * one.
+	 */
 	element->schema.optional = !element->unknown && element->type->base != TSVECTOROID &&
 							   !type_is_enum(element->type->base);
 }

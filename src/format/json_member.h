@@ -17,8 +17,10 @@ extern char *pulsar_json_get_text(const char *json, const char *name);
 /* Whether that member is an array that has the string "text". */
 extern bool pulsar_json_lists_text(const char *json, const char *name, const char *text);
 
-/* Like pulsar_json_get_text(), for a claim of a JSON Web Token.  The token's signature is not
- * verified. */
+/*
+ * Like pulsar_json_get_text(), for a claim of a JSON Web Token.  The token's signature is not
+ * verified.
+ */
 extern char *pulsar_jwt_claim(const char *token, const char *name);
 
 #endif

@@ -106,7 +106,8 @@ pulsar_worker_xact_commit(void)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Only a failure to get a lock and a cancel, which is how lock_timeout can arrive, are transient.
+/*
+ * Only a failure to get a lock and a cancel, which is how lock_timeout can arrive, are transient.
  */
 void
 pulsar_copy_caught_error(ErrorData *data, PulsarError *error)

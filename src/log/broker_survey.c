@@ -17,8 +17,10 @@
 	"$.subscriptions.keyvalue() ? (@.value.durable == true && @.key != \"pulsar.dedup\")"
 #define DEDUPLICATION(status) "$ ? (@.deduplicationStatus == \"" status "\")"
 
-/* The stats of more partitions than this are too large to fetch one by one, so the broker sums
- * them. */
+/*
+ * The stats of more partitions than this are too large to fetch one by one, so the broker sums
+ * them.
+ */
 #define MAX_LISTED_PARTITIONS 32
 
 static bool

@@ -102,7 +102,8 @@ reader_close(PulsarReader *reader)
 	pfree(reader);
 }
 
-/* The worker's consumers take only the head of a large entry, which backends then read themselves.
+/*
+ * The worker's consumers take only the head of a large entry, which backends then read themselves.
  */
 static bool
 fetch(EmbeddedReader *reader, int64 room)

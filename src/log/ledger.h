@@ -26,7 +26,8 @@ typedef struct PulsarLedger
 	int64 id;
 	int64 first_entry; /* all earlier entries have been trimmed */
 
-	/* The routing of all entries from "routed_from" on, which is 0 if no other's message is left.
+	/*
+	 * The routing of all entries from "routed_from" on, which is 0 if no other's message is left.
 	 */
 	PulsarKeyRouting routing;
 	int64 routed_from;

@@ -60,7 +60,8 @@ pulsar_log_decrypt(PulsarLog *log, PulsarEntry *entry)
 	return entry;
 }
 
-/* A broker does not say where the new cluster's REST API is, so that log begins with no admin_url.
+/*
+ * A broker does not say where the new cluster's REST API is, so that log begins with no admin_url.
  */
 static PulsarLog *
 successor_at(PulsarLog *log, const char *url)

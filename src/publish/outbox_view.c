@@ -139,7 +139,8 @@ covers(const Listing *listing, PulsarOutboxKey key)
 	return pulsar_outbox_compare(place->ref, key, next->ref, next->key) < 0;
 }
 
-/* Reads the place's next row, unless it belongs to the other view.  Returns false if it has none.
+/*
+ * Reads the place's next row, unless it belongs to the other view.  Returns false if it has none.
  */
 static bool
 read_row(Listing *listing, Place *place)

@@ -383,7 +383,8 @@ pulsar_pending_add_as_row(PulsarDestination *destination, const PulsarMessage *m
 	return add_row(destination->topic_number, encoding, &encoded);
 }
 
-/* Whether a write is worth the risk that the current level aborts, given "more" bytes to publish.
+/*
+ * Whether a write is worth the risk that the current level aborts, given "more" bytes to publish.
  */
 static bool
 may_write(int more)

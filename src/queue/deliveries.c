@@ -20,7 +20,8 @@
 /* With this many newly done ranges, the last one is widened to cover any more. */
 #define MAX_NEWLY_DONE 16384
 
-/* A stretch to be saved goes on over this many ranges that need no saving, since rows are shared.
+/*
+ * A stretch to be saved goes on over this many ranges that need no saving, since rows are shared.
  */
 #define MAX_UNMARKED 16
 

@@ -98,7 +98,8 @@ pulsar_deliveries_next(const PulsarDeliveryRanges *deliveries, const PulsarDeliv
 													(const PulsarDeliveryNode *) stored);
 }
 
-/* Iterates over the ranges that end after "from" and pass the filter.  None may change meanwhile.
+/*
+ * Iterates over the ranges that end after "from" and pass the filter.  None may change meanwhile.
  */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares "item" */
 #define pulsar_foreach_delivery(item, deliveries, filter, from)                                    \

@@ -44,7 +44,8 @@ typedef struct PulsarDeliveryTree
 	dsa_pointer roots[PULSAR_DELIVERY_ORDERS];
 } PulsarDeliveryTree;
 
-/* A range passes a filter if it meets each condition that is not zero.  Any passes a NULL filter.
+/*
+ * A range passes a filter if it meets each condition that is not zero.  Any passes a NULL filter.
  */
 typedef struct PulsarDeliveryFilter
 {

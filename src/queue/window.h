@@ -92,7 +92,8 @@ extern int64 pulsar_window_oldest(const PulsarPartition *partition);
 /* Counts the entries that are not done.  Delayed entries count, and replays do not. */
 extern int64 pulsar_window_count_entries(const PulsarPartition *partition);
 
-/* Likewise the messages, given the partition's index.  It needs only a shared lock, and may yield.
+/*
+ * Likewise the messages, given the partition's index.  It needs only a shared lock, and may yield.
  */
 extern int64 pulsar_window_count_messages(PulsarSubscription *subscription, int index);
 

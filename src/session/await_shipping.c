@@ -185,7 +185,8 @@ worker_has_shipped(ShippingWait *wait)
 	}
 	list_free(states);
 
-	/* A topic that has been shipped since the last check is no longer there to show its progress.
+	/*
+	 * A topic that has been shipped since the last check is no longer there to show its progress.
 	 */
 	if (unshipped < wait->unshipped)
 		wait->progress_at = GetCurrentTimestamp();

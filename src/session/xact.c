@@ -76,8 +76,10 @@ pre_commit(bool preparing)
 	pulsar_lease_pre_commit();
 	PopActiveSnapshot();
 
-	/* A worker would only leave again.  The update waits for our lock on the outbox, and starts
-	 * one. */
+	/*
+	 * A worker would only leave again.  The update waits for our lock on the outbox, and starts
+	 * one.
+	 */
 	if (wake_worker && pulsar_update_pending())
 		wake_worker = false;
 }

@@ -174,7 +174,8 @@ first_grant(const char *topic, int length)
 	return low;
 }
 
-/* Tries the grants on the first "length" bytes of the topic and, if "longer", on all that follows.
+/*
+ * Tries the grants on the first "length" bytes of the topic and, if "longer", on all that follows.
  */
 static bool
 is_granted(PulsarRight right, PulsarSubscriptionRef object, Extent extent, int length, bool longer)

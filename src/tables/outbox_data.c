@@ -13,8 +13,8 @@
  * Version 3 is for messages that have no schema and whose PulsarBodyKind is known.  That is one
  * byte between the header and the messages.
  *
- * Version 4 is for such messages of staged rows that were merged.  After the kind comes the u32
- *size of a list of those rows, and the list: for each, its u64 LSN and its u32 number of messages.
+ * Version 4 is for such messages of staged rows that were merged.  After the kind come a u32 size
+ * and a list of that size.  It has each of those rows' u64 LSN and u32 number of messages.
  *
  * In any version, if the codec byte has the bit HAS_PUBLISHER, the data ends with a publisher (see
  * outbox_grant.c) and its u32 size.

@@ -44,7 +44,8 @@ extern Datum pulsar_outbox_data_merge(PulsarBytes messages, PulsarEncoding encod
 
 /* The functions below take such a value, which may be toasted, and raise an error if it is bad. */
 
-/* The uncompressed size of the messages, and whether there is a publisher.  Both read the header.
+/*
+ * The uncompressed size of the messages, and whether there is a publisher.  Both read the header.
  */
 extern int64 pulsar_outbox_data_size(Datum stored);
 extern bool pulsar_outbox_data_has_publisher(Datum stored);

@@ -148,7 +148,8 @@ extern void pulsar_feed_close(PulsarFeed *feed);
  */
 extern bool pulsar_feed_fill(PulsarFeed *feed, PulsarPass *pass, PulsarBoundsRound round);
 
-/* Makes done the free and backed-off messages of "range".  The caller holds the lock exclusively.
+/*
+ * Makes done the free and backed-off messages of "range".  The caller holds the lock exclusively.
  */
 extern void pulsar_feed_mark_done(PulsarPartition *partition, PulsarRange range);
 

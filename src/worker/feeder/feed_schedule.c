@@ -202,7 +202,8 @@ pulsar_feed_load_due(PulsarFeed *feed, PulsarPass *pass, int64 room)
 	PulsarWindow *window;
 	TimestampTz due;
 
-	/* A sync request can be later than the pass's time.  And nothing is stored behind the reader.
+	/*
+	 * A sync request can be later than the pass's time.  And nothing is stored behind the reader.
 	 */
 	feed->attachment.now = Max(feed->attachment.now, pulsar_to_unix_ms(GetCurrentTimestamp()));
 	if (!feed->attachment.has_schedule)

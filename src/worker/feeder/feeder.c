@@ -38,7 +38,8 @@
 #define MAX_VISIT_MS 12000
 #define VISITS_PER_REFRESH 5
 
-/* After a revision, so many feeders are woken at a time.  One that a backend needs does not wait.
+/*
+ * After a revision, so many feeders are woken at a time.  One that a backend needs does not wait.
  */
 #define REVISION_STEP 16
 #define REVISION_STEP_MS 10

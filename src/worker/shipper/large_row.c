@@ -112,7 +112,8 @@ unpin_state(int code, Datum arg)
 	pulsar_member_unpin(pulsar_address(arguments.state));
 }
 
-/* Exits unless the worker that started us still serves the database, and so has the topic's state.
+/*
+ * Exits unless the worker that started us still serves the database, and so has the topic's state.
  */
 static void
 require_worker(bool pin)

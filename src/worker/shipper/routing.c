@@ -22,7 +22,8 @@ bucket_of(const PulsarMessage *message)
 	return (int16) (key.data ? pulsar_java_hash(key) % PULSAR_BUCKETS : PULSAR_NO_BUCKET);
 }
 
-/* Chooses the partition of a message that has a key, and notes whether the key itself leads there.
+/*
+ * Chooses the partition of a message that has a key, and notes whether the key itself leads there.
  */
 static void
 route_by_key(const PulsarClaim *claim, const PulsarMessage *message, PulsarRoutedMessage *item)
