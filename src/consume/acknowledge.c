@@ -19,9 +19,6 @@
 #include "tables/moved_receipt.h"
 #include "tables/server.h"
 
-/* Keeps the lease id of another server apart from those that a subscription gives out itself. */
-#define MOVED_LEASE (UINT64CONST(1) << 63)
-
 typedef struct CheckedReceipt
 {
 	PulsarReceipt receipt;
@@ -57,7 +54,7 @@ follow_receipt(CheckedReceipt *checked)
 	feeder_wait = pulsar_open_subscription(&checked->target);
 	checked->subscription = feeder_wait.source.subscription;
 	checked->receipt.id.position = moved.copy.start;
-	checked->receipt.lease_id |= MOVED_LEASE;
+	checked->receipt.lease_id |= PULSAR_MOVED_LEASE;
 	pulsar_await_partition(&feeder_wait, checked->receipt.id.partition);
 	pulsar_receipt_adopt(checked->subscription, checked->receipt, moved.copy.end,
 						 moved.redeliveries);

@@ -39,6 +39,9 @@ typedef uint16 PulsarKeyHash;
 #define PULSAR_KEY_HASHES 16384
 #define PULSAR_NO_KEY 0 /* for a message without a key, which is never blocked */
 
+/* Keeps the lease id of another server apart from those that a subscription gives out itself. */
+#define PULSAR_MOVED_LEASE (UINT64CONST(1) << 63)
+
 /*
  * Who holds a lease: a transaction at some nesting level or, if "lease_id" is not 0, one call of
  * receive().

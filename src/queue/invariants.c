@@ -27,7 +27,8 @@ check_partition(const PulsarSubscription *subscription, const PulsarPartition *p
 	{
 		int state = delivery->state;
 
-		Assert(delivery->holder.lease_id <= subscription->last_lease_id);
+		Assert(delivery->holder.lease_id <= subscription->last_lease_id ||
+			   (delivery->holder.lease_id & PULSAR_MOVED_LEASE) != 0);
 		if (state == PULSAR_LEASED)
 			Assert(subscription->leased > 0);
 		if (state == PULSAR_LEASED || state == PULSAR_ACKING)
