@@ -8,11 +8,25 @@
 #include "log/wait.h"
 #include "tables/dead_letter.h"
 
-/* Skipping up to this many entries costs less than opening a new reader. */
-#define MAX_SKIP 8
-
 /* Bytes to read ahead once a reader is reused, since more of its entries are then likely wanted. */
 #define READ_AHEAD (256 * 1024)
+
+/* Skipping this many entries, or those that are read ahead, costs less than opening a new reader.
+ */
+#define MIN_SKIP 8
+
+/* Bounds the memory of all that is read ahead. */
+#define MAX_PARTITIONS 64
+
+/* Takes go from partition to partition, a few entries at a time, so each keeps its reader. */
+typedef struct FetchedPartition
+{
+	PulsarLogTopic *topic;
+	int number;
+	PulsarReader *reader; /* or NULL */
+	PulsarPosition next;  /* the end of the last entry that the reader returned */
+	int max_skip;		  /* in entries, going by the size of that one */
+} FetchedPartition;
 
 PulsarLog *
 pulsar_fetcher_log(PulsarFetcher *fetcher)
@@ -26,67 +40,92 @@ pulsar_fetcher_log(PulsarFetcher *fetcher)
 }
 
 static void
-close_reader(PulsarFetcher *fetcher)
+close_reader(FetchedPartition *partition)
 {
-	if (fetcher->reader)
-		fetcher->reader->close(fetcher->reader);
-	fetcher->reader = NULL;
+	if (partition->reader)
+		partition->reader->close(partition->reader);
+	partition->reader = NULL;
+}
+
+/* Partitions come in rotation, so at the limit the latest is the one that is needed last. */
+static FetchedPartition *
+find_partition(PulsarFetcher *fetcher, const PulsarTarget *target, int number)
+{
+	FetchedPartition *partition;
+	MemoryContext caller;
+	ListCell *cell;
+
+	foreach(cell, fetcher->partitions)
+	{
+		partition = lfirst(cell);
+		if (partition->number == number && strcmp(partition->topic->name, target->topic.full) == 0)
+			return partition;
+	}
+	if (list_length(fetcher->partitions) == MAX_PARTITIONS)
+	{
+		partition = llast(fetcher->partitions);
+		fetcher->partitions = list_delete_last(fetcher->partitions);
+		close_reader(partition);
+		pulsar_log_close_topic(partition->topic);
+		pfree(partition);
+	}
+
+	partition = MemoryContextAllocZero(fetcher->context, sizeof(FetchedPartition));
+	partition->topic = pulsar_log_open_topic(pulsar_fetcher_log(fetcher), target->topic.full,
+											 target->subscription, false);
+	partition->number = number;
+	caller = MemoryContextSwitchTo(fetcher->context);
+	fetcher->partitions = lappend(fetcher->partitions, partition);
+	MemoryContextSwitchTo(caller);
+	return partition;
 }
 
 /* Whether the open reader will soon come to the leased entry. */
 static bool
-is_near(const PulsarFetcher *fetcher, const PulsarLeasedEntry *leased)
+is_near(const FetchedPartition *partition, const PulsarLeasedEntry *leased)
 {
 	PulsarPosition origin = leased->entry.origin;
 
-	return fetcher->reader && fetcher->partition == leased->partition &&
-		   fetcher->next.ledger == origin.ledger && origin.entry >= fetcher->next.entry &&
-		   origin.entry <= fetcher->next.entry + MAX_SKIP &&
+	return partition->reader && partition->next.ledger == origin.ledger &&
+		   origin.entry >= partition->next.entry &&
+		   origin.entry <= partition->next.entry + partition->max_skip &&
 		   pulsar_before(pulsar_entry_start(leased->entry.ledger, leased->entry.id),
-						 fetcher->reader->end);
+						 partition->reader->end);
 }
 
 static PulsarEntry *
 read_from_log(PulsarFetcher *fetcher, const PulsarTarget *target, const PulsarLeasedEntry *leased)
 {
-	const char *topic = target->topic.full;
+	FetchedPartition *partition = find_partition(fetcher, target, leased->partition);
 	PulsarPosition wanted = pulsar_entry_start(leased->entry.ledger, leased->entry.id);
 	int room = READ_AHEAD;
 	PulsarEntry *entry;
 
-	if (fetcher->topic == NULL || strcmp(fetcher->topic->name, topic) != 0)
+	if (!is_near(partition, leased))
 	{
-		close_reader(fetcher);
-		if (fetcher->topic)
-			pulsar_log_close_topic(fetcher->topic);
-		fetcher->topic =
-			pulsar_log_open_topic(pulsar_fetcher_log(fetcher), topic, target->subscription, false);
-	}
-	if (!is_near(fetcher, leased))
-	{
-		close_reader(fetcher);
-		fetcher->reader = pulsar_log_open_reader(
-			fetcher->topic, leased->partition,
+		close_reader(partition);
+		partition->reader = pulsar_log_open_reader(
+			partition->topic, partition->number,
 			(PulsarReaderOptions){.start = leased->entry.origin, .begun_only = true});
 		room = 1;
-		fetcher->partition = leased->partition;
 	}
 
 	do
 	{
-		if ((entry = pulsar_log_await_entry(fetcher->topic, fetcher->reader, room)) == NULL)
+		if ((entry = pulsar_log_await_entry(partition->topic, partition->reader, room)) == NULL)
 			break;
-		fetcher->next = pulsar_entry_end(entry->ledger, entry->id);
+		partition->next = pulsar_entry_end(entry->ledger, entry->id);
+		partition->max_skip = Max(READ_AHEAD / Max(entry->data.size, 1), MIN_SKIP);
 		if (entry->ledger == wanted.ledger && entry->id == wanted.entry)
 			return entry;
 		pfree(entry);
-	} while (!pulsar_before(wanted, fetcher->next));
+	} while (!pulsar_before(wanted, partition->next));
 
-	close_reader(fetcher);
+	close_reader(partition);
 	ereport(WARNING, errcode(ERRCODE_UNDEFINED_OBJECT),
 			errmsg("entry %lld:%lld of topic \"%s\" was removed before it could be consumed",
 				   (long long) wanted.ledger, (long long) wanted.entry,
-				   pulsar_partition_name(topic, leased->partition)),
+				   pulsar_partition_name(target->topic.full, leased->partition)),
 			errdetail("Its messages are lost to this subscription."));
 	return NULL;
 }

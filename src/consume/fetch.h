@@ -19,10 +19,7 @@ typedef struct PulsarFetcher
 	MemoryContext context;
 
 	PulsarLog *log;
-	PulsarLogTopic *topic;
-	PulsarReader *reader;
-	int partition;		 /* that the reader is on */
-	PulsarPosition next; /* the end of the last entry that the reader returned */
+	List *partitions; /* those that it has read from, with their readers */
 } PulsarFetcher;
 
 /* Returns the fetcher's log, which is opened at first use. */

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -288,3 +289,37 @@ def test_standby_reads_and_cannot_consume(new_cluster, topic):
         with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
             standby.sql(query, *values)
     assert standby.column("SELECT value FROM pulsar.read(%s, 's')", topic) == [2]
+
+
+def consume_without_data(db, topic, partitions, count):
+    """No entry fits a buffer of 64 kB, so the backend reads each, from the partitions in turn."""
+    db.sql("SELECT pulsar.create_topic(%s, %s)", topic, partitions)
+    db.set_policies(topic, batching="off", compression="none")
+    subscribe(db, topic, "exclusive")
+    db.sql(
+        """SELECT count(pulsar.publish(%s, rpad(n::text, 70000), n::text))
+           FROM generate_series(1, %s) n""",
+        topic,
+        count,
+    )
+    db.flush()
+    taken = db.column("SELECT _payload::int FROM pulsar.consume(NULL::backlog, %s)", count)
+    assert sorted(taken) == list(range(1, count + 1))
+
+
+@pytest.mark.parametrize("engine", ["broker"])
+def test_backend_reads_each_partition_with_one_reader(with_buffer, broker, topic):
+    db = with_buffer(64 * 1024)
+    consume_without_data(db, topic, 3, 90)
+    pid = db.value("SELECT pg_backend_pid()")
+    opened = re.findall(
+        rf"Created subscription on topic \S+/{topic}-partition-(\d) / pg-{pid}-",
+        (broker.directory / "log").read_text(),
+    )
+    assert sorted(opened) == ["0", "1", "2"]
+    poll(lambda: all(list(each["subscriptions"]) == ["s"] for each in broker.stats(topic)))
+
+
+@pytest.mark.parametrize("engine", ["embedded"])
+def test_backend_reads_more_partitions_than_it_keeps_readers_for(with_buffer, topic):
+    consume_without_data(with_buffer(64 * 1024), topic, 80, 400)
