@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "storage/lmgr.h"
+#include "storage/sinval.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -79,6 +80,13 @@ define_shared(Datum object)
 		(void) VALGRIND_MAKE_MEM_DEFINED(object, 8192);
 }
 
+/* The same holds for the queue of invalidation messages.  A negative count means an overflow. */
+static void
+define_messages(Datum messages, int count)
+{
+	(void) VALGRIND_MAKE_MEM_DEFINED(messages, Max(count, 0) * sizeof(SharedInvalidationMessage));
+}
+
 /* clang-format off */
 
 /*
@@ -89,6 +97,7 @@ define_shared(Datum object)
 WRAP(AllocSetContextCreateInternal, (c = 0, d = e = 144), )
 
 WRAP(dsa_get_address, , define_shared(result))
+WRAP(SIGetDataEntries, , define_messages(a, (int) result))
 
 WRAP(SearchCatCache1, require_transaction(), )
 WRAP(SearchCatCache2, require_transaction(), )
