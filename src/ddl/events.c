@@ -21,6 +21,7 @@
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "tcop/pquery.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
@@ -357,6 +358,9 @@ pulsar_follow_ddl(PG_FUNCTION_ARGS)
 	/* The schema pulsar may have just been renamed. */
 	if (!OidIsValid(pulsar_relation_id(PULSAR_STREAMS_TABLE)))
 		PG_RETURN_VOID();
+
+	/* DETACH PARTITION CONCURRENTLY ends without the snapshot that a write to our tables needs. */
+	EnsurePortalSnapshotExists();
 
 	if (strcmp(event->event, "ddl_command_start") == 0)
 		before_command(event->parsetree);
