@@ -146,18 +146,28 @@ handle_active_change(PulsarConsumer *consumer, bool active)
 	consumer->standing_by = !active;
 }
 
-/* A Key_Shared consumer's queue is sorted, since a broker can let an entry overtake others. */
+/*
+ * A broker can let entries overtake others on their way to a Key_Shared consumer, so an entry goes
+ * before all later ones in the queue.  A delayed entry has no place in that order, and goes last.
+ */
 static void
 enqueue(PulsarConsumer *consumer, PulsarEntry *entry)
 {
+	bool ordered = consumer->options.type == PULSAR_KEY_SHARED && entry->info.deliver_at == 0;
 	int at = list_length(consumer->entries);
 
-	while (
-		consumer->options.type == PULSAR_KEY_SHARED && entry->info.deliver_at == 0 &&
-		at > consumer->taken &&
-		pulsar_before(entry->origin, ((PulsarEntry *) list_nth(consumer->entries, at - 1))->origin))
-		at--;
+	for (int i = at - 1; ordered && i >= consumer->taken; i--)
+	{
+		const PulsarEntry *queued = list_nth(consumer->entries, i);
+
+		if (pulsar_before(entry->origin, queued->origin))
+			at = i;
+		else if (queued->info.deliver_at == 0)
+			break;
+	}
 	consumer->entries = list_insert_nth(consumer->entries, at, entry);
+	if (entry->info.deliver_at == 0)
+		consumer->arrived_to = pulsar_entry_end(entry->ledger, entry->id);
 }
 
 static void

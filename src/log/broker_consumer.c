@@ -24,7 +24,7 @@
 #define BROKER_READ_ENTRIES 100 /* its default dispatcherMaxReadBatchSize */
 
 /* See awaits_earlier_entry().  A feed waits longer than this before it gives up on a quiet log. */
-#define FIRST_ENTRY_MS 700
+#define EARLIER_ENTRY_MS 700
 
 typedef struct BrokerConsumer
 {
@@ -39,6 +39,7 @@ typedef struct BrokerConsumer
 	TimestampTz opened_at;	/* when this attachment first had the floor; or 0 */
 	PulsarPosition read_to; /* the end of the latest entry or chunk of this attachment */
 	PulsarPosition floor;	/* as the broker last reported it */
+	TimestampTz owed_since; /* since when the broker could have sent an overtaken entry */
 	int64 prompted_at;		/* "entries_read" when a permit was last added; or -1 */
 	PulsarWithheldCheck withheld;
 } BrokerConsumer;
@@ -65,6 +66,17 @@ release_chunks(BrokerConsumer *self, PulsarRange acknowledged, int64 abandoned_b
 	pfree(entries);
 }
 
+/* Whether an earlier entry has come after the first in the queue. */
+static bool
+has_overtaken(const BrokerConsumer *self)
+{
+	const PulsarEntry *first = pulsar_consumer_peek(self->consumer);
+
+	return first && first->info.deliver_at == 0 && self->persistent &&
+		   self->subscription.type == PULSAR_KEY_SHARED &&
+		   pulsar_before(self->consumer->arrived_to, first->origin);
+}
+
 static void
 consumer_poll(PulsarReader *reader, int64 room)
 {
@@ -87,6 +99,12 @@ consumer_poll(PulsarReader *reader, int64 room)
 	pulsar_withheld_check_expire(&self->withheld);
 	if (!reader->attached)
 		return;
+
+	/* Entries that wait for earlier ones must not use up the room for those. */
+	if (!has_overtaken(self) || consumer->permits <= 0)
+		self->owed_since = now;
+	if (has_overtaken(self) && room > 0)
+		room += consumer->queued_bytes;
 	pulsar_consumer_flow(consumer, room, reader->prefetch_limit);
 
 	if (room <= 0 || reader->prefetch_limit == 0 || pulsar_consumer_peek(consumer))
@@ -97,31 +115,35 @@ consumer_poll(PulsarReader *reader, int64 room)
 }
 
 /*
- * A broker can give a Key_Shared consumer that has just replaced another a new entry before it
- * redelivers the old ones.  So a first entry that is not at the floor waits a moment for those. The
- * wait is in vain if they are delayed, or are another consumer's.
+ * A broker can give a Key_Shared consumer that has just replaced another what it was reading for
+ * that one, before it goes back to the floor.  So in an attachment's first moments, an entry after
+ * a gap waits for the earlier ones; in vain, if those are acknowledged, delayed or another
+ * consumer's.  Once they have begun to come, it waits for as long as they do.
  */
 static bool
 awaits_earlier_entry(const BrokerConsumer *self)
 {
 	const PulsarEntry *first = pulsar_consumer_peek(self->consumer);
+	PulsarClient *client = self->consumer->handle.client;
 
-	return first && self->subscription.type == PULSAR_KEY_SHARED && self->persistent &&
-		   !pulsar_before(PULSAR_FIRST_POSITION, self->read_to) && first->id > 0 &&
-		   pulsar_before(self->floor, first->origin) &&
-		   !pulsar_client_due(self->consumer->handle.client,
-							  TimestampTzPlusMilliseconds(self->opened_at, FIRST_ENTRY_MS));
+	if (first == NULL || self->subscription.type != PULSAR_KEY_SHARED || !self->persistent)
+		return false;
+	if (has_overtaken(self) &&
+		!pulsar_client_due(client, TimestampTzPlusMilliseconds(self->owed_since, EARLIER_ENTRY_MS)))
+		return true;
+	return first->id > 0 &&
+		   pulsar_before(pulsar_later(self->read_to, self->floor), first->origin) &&
+		   !pulsar_client_due(client,
+							  TimestampTzPlusMilliseconds(self->opened_at, EARLIER_ENTRY_MS));
 }
 
 static PulsarEntry *
 consumer_next(PulsarReader *reader)
 {
 	BrokerConsumer *self = (BrokerConsumer *) reader;
-	PulsarEntry *entry;
+	PulsarEntry *entry = NULL;
 
-	if (awaits_earlier_entry(self))
-		return NULL;
-	while ((entry = pulsar_consumer_take(self->consumer)) != NULL)
+	while (!awaits_earlier_entry(self) && (entry = pulsar_consumer_take(self->consumer)) != NULL)
 	{
 		reader->entries_read++;
 		self->read_to = pulsar_later(self->read_to, pulsar_entry_end(entry->ledger, entry->id));

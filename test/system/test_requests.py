@@ -1,6 +1,7 @@
 """What a broker answers late, never, out of order or with "not ready"; and one that is too old."""
 
 import json
+import time
 from collections import Counter
 
 import pytest
@@ -87,27 +88,33 @@ def test_host_that_is_not_ready_is_passed_over(broker, db, topic):
         assert db.value("SELECT count(*) FROM pulsar.read(%s)", topic) == 1
 
 
-def test_entry_that_overtakes_at_attaching_is_put_in_its_place(broker, db, topic):
+@pytest.mark.parametrize("arrivals", ["ba", "adbc", "ijabcdefgh"])
+def test_entries_that_overtake_at_attaching_are_put_in_their_place(broker, db, topic, arrivals):
+    """They come one at a time. The longest order takes longer than any single wait."""
+    texts = sorted(arrivals)
     deliveries = []
 
-    def second_comes_first(data, onward, back):
+    def reorder(data, onward, back):
         if kind_of(data) == frames.FLOW and not deliveries:
-            data = frame(frames.FLOW, body_of(data) | {2: 10})
-        if kind_of(data) == frames.DELIVERY:
-            deliveries.append(data)
-            data = {1: b"", 2: data + deliveries[0]}.get(len(deliveries), data)
-        onward(data)
+            data = frame(frames.FLOW, body_of(data) | {2: len(texts)})
+        if kind_of(data) != frames.DELIVERY:
+            onward(data)
+            return
+        deliveries.append(data)
+        for text in arrivals if len(deliveries) == len(texts) else "":
+            onward(deliveries[texts.index(text)])
+            time.sleep(0.1)
 
     broker.create_topic(topic)
-    with relay(broker.service_port, second_comes_first) as url:
+    with relay(broker.service_port, reorder) as url:
         db.connect(url)
         db.sql("SELECT pulsar.create_subscription(%s, 's', type => 'key_shared')", topic)
-        for text in "abc":
+        for text in texts:
             db.sql("SELECT pulsar.publish(%s, %s::text, 'key')", topic, text)
             db.flush()
         db.foreign_table("backlog", "_payload text", topic=topic, subscription="s")
         take = "SELECT _payload FROM pulsar.consume(NULL::backlog, 1, '30 s')"
-        assert [db.value(take) for _ in range(3)] == list("abc")
+        assert [db.value(take) for _ in texts] == texts
 
 
 def test_permits_that_a_broker_overlooks_are_followed_by_more(broker, db, topic):
