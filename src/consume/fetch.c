@@ -11,9 +11,8 @@
 /* Bytes to read ahead once a reader is reused, since more of its entries are then likely wanted. */
 #define READ_AHEAD (256 * 1024)
 
-/* Skipping this many entries, or those that are read ahead, costs less than opening a new reader.
- */
-#define MIN_SKIP 8
+/* Skipping up to this many entries costs less than opening a new reader. */
+#define MAX_SKIP 8
 
 /* Bounds the memory of all that is read ahead. */
 #define MAX_PARTITIONS 64
@@ -25,7 +24,6 @@ typedef struct FetchedPartition
 	int number;
 	PulsarReader *reader; /* or NULL */
 	PulsarPosition next;  /* the end of the last entry that the reader returned */
-	int max_skip;		  /* in entries, going by the size of that one */
 } FetchedPartition;
 
 PulsarLog *
@@ -88,7 +86,7 @@ is_near(const FetchedPartition *partition, const PulsarLeasedEntry *leased)
 
 	return partition->reader && partition->next.ledger == origin.ledger &&
 		   origin.entry >= partition->next.entry &&
-		   origin.entry <= partition->next.entry + partition->max_skip &&
+		   origin.entry <= partition->next.entry + MAX_SKIP &&
 		   pulsar_before(pulsar_entry_start(leased->entry.ledger, leased->entry.id),
 						 partition->reader->end);
 }
@@ -115,7 +113,6 @@ read_from_log(PulsarFetcher *fetcher, const PulsarTarget *target, const PulsarLe
 		if ((entry = pulsar_log_await_entry(partition->topic, partition->reader, room)) == NULL)
 			break;
 		partition->next = pulsar_entry_end(entry->ledger, entry->id);
-		partition->max_skip = Max(READ_AHEAD / Max(entry->data.size, 1), MIN_SKIP);
 		if (entry->ledger == wanted.ledger && entry->id == wanted.entry)
 			return entry;
 		pfree(entry);
