@@ -165,9 +165,8 @@ enqueue(PulsarConsumer *consumer, PulsarEntry *entry)
 		else if (queued->info.deliver_at == 0)
 			break;
 	}
+	consumer->out_of_order |= at < list_length(consumer->entries);
 	consumer->entries = list_insert_nth(consumer->entries, at, entry);
-	if (entry->info.deliver_at == 0)
-		consumer->arrived_to = pulsar_entry_end(entry->ledger, entry->id);
 }
 
 static void

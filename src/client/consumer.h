@@ -16,7 +16,7 @@ typedef struct PulsarConsumer
 	int64 attachments;			   /* counts the times that delivery has started afresh */
 	List *entries;				   /* received, oldest first */
 	int taken;					   /* number of "entries" already taken */
-	PulsarPosition arrived_to;	   /* the end of the entry that came last, of those with no delay */
+	bool out_of_order;			   /* an entry was put ahead of others; the owner may clear this */
 	int64 queued_bytes;			   /* memory held by the entries not yet taken */
 	int64 permits;				   /* permits granted, less the messages received */
 	int entry_size;				   /* estimated size of the next entry; 0 before the first */

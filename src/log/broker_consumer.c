@@ -23,8 +23,13 @@
 
 #define BROKER_READ_ENTRIES 100 /* its default dispatcherMaxReadBatchSize */
 
-/* See awaits_earlier_entry().  A feed waits longer than this before it gives up on a quiet log. */
-#define EARLIER_ENTRY_MS 700
+/* See follows_gap().  A feed waits longer than GAP_WAIT_MS before it gives up on a quiet log. */
+#define GAP_WAIT_MS 700
+#define MAX_OVERTAKING (2 * BROKER_READ_ENTRIES)
+
+/* During that wait the broker is pinged every PING_MS.  Of a pause, only MAX_PAUSE_MS count. */
+#define PING_MS 100
+#define MAX_PAUSE_MS 300
 
 typedef struct BrokerConsumer
 {
@@ -36,12 +41,15 @@ typedef struct BrokerConsumer
 	bool persistent;
 	PulsarPosition next; /* the id to give a non-persistent topic's next entry */
 
-	TimestampTz opened_at;	/* when this attachment first had the floor; or 0 */
 	PulsarPosition read_to; /* the end of the latest entry or chunk of this attachment */
 	PulsarPosition floor;	/* as the broker last reported it */
-	TimestampTz owed_since; /* since when the broker could have sent an overtaken entry */
 	int64 prompted_at;		/* "entries_read" when a permit was last added; or -1 */
 	PulsarWithheldCheck withheld;
+
+	/* Only for Key_Shared. */
+	int gap_wait;			/* the ms that are left of the wait; or -1 before the first permit */
+	TimestampTz counted_at; /* when that was last set */
+	bool overtaken;			/* an entry has come after later ones, and the queue is not yet empty */
 } BrokerConsumer;
 
 #define CONSUMER(reader) (((BrokerConsumer *) (reader))->consumer)
@@ -66,15 +74,68 @@ release_chunks(BrokerConsumer *self, PulsarRange acknowledged, int64 abandoned_b
 	pfree(entries);
 }
 
-/* Whether an earlier entry has come after the first in the queue. */
+/*
+ * Whether the first entry in the queue may have overtaken others.
+ *
+ * A broker can give a Key_Shared consumer that has just replaced another what it was reading for
+ * that one, before it goes back to the floor.  So in an attachment's first moments, an entry after
+ * a gap waits for the earlier ones; in vain, if those are acknowledged, delayed or another
+ * consumer's.  The entries that overtake are from one read, so a much longer queue ends the wait.
+ */
 static bool
-has_overtaken(const BrokerConsumer *self)
+follows_gap(const BrokerConsumer *self)
 {
-	const PulsarEntry *first = pulsar_consumer_peek(self->consumer);
+	const PulsarConsumer *consumer = self->consumer;
+	const PulsarEntry *first = pulsar_consumer_peek(consumer);
 
-	return first && first->info.deliver_at == 0 && self->persistent &&
-		   self->subscription.type == PULSAR_KEY_SHARED &&
-		   pulsar_before(self->consumer->arrived_to, first->origin);
+	return self->gap_wait > 0 && first &&
+		   list_length(consumer->entries) - consumer->taken <= MAX_OVERTAKING &&
+		   (first->id > 0 || self->overtaken) &&
+		   pulsar_before(pulsar_later(self->read_to, self->floor), first->origin);
+}
+
+/* A broker that does not answer cannot deliver either, so its silence does not count. */
+static void
+count_gap_wait(BrokerConsumer *self)
+{
+	PulsarConn *conn = self->consumer->handle.conn;
+	PulsarClient *client = conn->client;
+	long elapsed = TimestampDifferenceMilliseconds(self->counted_at, client->now);
+
+	if (conn->heard_at > self->counted_at && elapsed >= PING_MS)
+	{
+		self->gap_wait = Max(self->gap_wait - (int) Min(elapsed, MAX_PAUSE_MS), 0);
+		self->counted_at = client->now;
+	}
+	if (self->gap_wait == 0)
+		return;
+	if (conn->heard_at <= self->counted_at && conn->pings == 0)
+		pulsar_conn_ping(conn);
+	(void) pulsar_client_due(client, TimestampTzPlusMilliseconds(client->now, PING_MS));
+}
+
+/*
+ * Once earlier entries have begun to come, the wait lasts for as long as they do, or lack permits.
+ * Returns the room to add for them, which is what the waiting entries take.
+ */
+static int64
+poll_gap_wait(BrokerConsumer *self, bool has_room)
+{
+	PulsarConsumer *consumer = self->consumer;
+	bool awaited = self->overtaken && follows_gap(self);
+	bool restart = consumer->out_of_order || (awaited && consumer->permits <= 0) ||
+				   (self->gap_wait < 0 && has_room);
+
+	if (restart)
+	{
+		self->gap_wait = GAP_WAIT_MS;
+		self->counted_at = consumer->handle.client->now;
+	}
+	self->overtaken |= consumer->out_of_order;
+	consumer->out_of_order = false;
+	if (self->gap_wait > 0 && (has_room || !awaited || !restart))
+		count_gap_wait(self);
+	return awaited && has_room ? consumer->queued_bytes : 0;
 }
 
 static void
@@ -93,18 +154,15 @@ consumer_poll(PulsarReader *reader, int64 room)
 		pulsar_chunks_clear(&self->chunks);
 		self->read_to = self->floor = PULSAR_FIRST_POSITION;
 		self->prompted_at = -1;
-		self->opened_at = 0;
+		self->gap_wait = -1;
+		self->overtaken = consumer->out_of_order = false;
 		self->next = pulsar_entry_start(Max(GetCurrentTimestamp(), self->next.ledger + 1), 0);
 	}
 	pulsar_withheld_check_expire(&self->withheld);
 	if (!reader->attached)
 		return;
-
-	/* Entries that wait for earlier ones must not use up the room for those. */
-	if (!has_overtaken(self) || consumer->permits <= 0)
-		self->owed_since = now;
-	if (has_overtaken(self) && room > 0)
-		room += consumer->queued_bytes;
+	if (self->subscription.type == PULSAR_KEY_SHARED && self->persistent)
+		room += poll_gap_wait(self, room > 0);
 	pulsar_consumer_flow(consumer, room, reader->prefetch_limit);
 
 	if (room <= 0 || reader->prefetch_limit == 0 || pulsar_consumer_peek(consumer))
@@ -114,38 +172,16 @@ consumer_poll(PulsarReader *reader, int64 room)
 		release_chunks(self, (PulsarRange){0}, pulsar_to_unix_ms(now) - (int64) ABANDONED_MS);
 }
 
-/*
- * A broker can give a Key_Shared consumer that has just replaced another what it was reading for
- * that one, before it goes back to the floor.  So in an attachment's first moments, an entry after
- * a gap waits for the earlier ones; in vain, if those are acknowledged, delayed or another
- * consumer's.  Once they have begun to come, it waits for as long as they do.
- */
-static bool
-awaits_earlier_entry(const BrokerConsumer *self)
-{
-	const PulsarEntry *first = pulsar_consumer_peek(self->consumer);
-	PulsarClient *client = self->consumer->handle.client;
-
-	if (first == NULL || self->subscription.type != PULSAR_KEY_SHARED || !self->persistent)
-		return false;
-	if (has_overtaken(self) &&
-		!pulsar_client_due(client, TimestampTzPlusMilliseconds(self->owed_since, EARLIER_ENTRY_MS)))
-		return true;
-	return first->id > 0 &&
-		   pulsar_before(pulsar_later(self->read_to, self->floor), first->origin) &&
-		   !pulsar_client_due(client,
-							  TimestampTzPlusMilliseconds(self->opened_at, EARLIER_ENTRY_MS));
-}
-
 static PulsarEntry *
 consumer_next(PulsarReader *reader)
 {
 	BrokerConsumer *self = (BrokerConsumer *) reader;
 	PulsarEntry *entry = NULL;
 
-	while (!awaits_earlier_entry(self) && (entry = pulsar_consumer_take(self->consumer)) != NULL)
+	while (!follows_gap(self) && (entry = pulsar_consumer_take(self->consumer)) != NULL)
 	{
 		reader->entries_read++;
+		self->overtaken &= pulsar_consumer_peek(self->consumer) != NULL;
 		self->read_to = pulsar_later(self->read_to, pulsar_entry_end(entry->ledger, entry->id));
 		if (!self->persistent)
 		{
@@ -202,8 +238,6 @@ consumer_cursor_stats(PulsarReader *reader, PulsarCursorStats *stats)
 	reader->attached = self->consumer->handle.state == PULSAR_HANDLE_ATTACHED;
 	if (known)
 		self->floor = stats->floor;
-	if (known && self->opened_at == 0)
-		self->opened_at = self->consumer->handle.client->now;
 	if (known && !self->persistent)
 		*stats = (PulsarCursorStats){pulsar_entry_start(self->next.ledger, 0), self->next, -1};
 	return known;

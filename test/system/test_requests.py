@@ -88,10 +88,10 @@ def test_host_that_is_not_ready_is_passed_over(broker, db, topic):
         assert db.value("SELECT count(*) FROM pulsar.read(%s)", topic) == 1
 
 
-@pytest.mark.parametrize("arrivals", ["ba", "adbc", "ijabcdefgh"])
+@pytest.mark.parametrize("arrivals", ["ba", "b.a", "adbc", "ijabcdefgh", "iabcdefgjh"])
 def test_entries_that_overtake_at_attaching_are_put_in_their_place(broker, db, topic, arrivals):
-    """They come one at a time. The longest order takes longer than any single wait."""
-    texts = sorted(arrivals)
+    """They come one at a time, for longer than a single wait. At a dot the broker is frozen."""
+    texts = sorted(arrivals.replace(".", ""))
     deliveries = []
 
     def reorder(data, onward, back):
@@ -102,8 +102,8 @@ def test_entries_that_overtake_at_attaching_are_put_in_their_place(broker, db, t
             return
         deliveries.append(data)
         for text in arrivals if len(deliveries) == len(texts) else "":
-            onward(deliveries[texts.index(text)])
-            time.sleep(0.1)
+            onward(b"" if text == "." else deliveries[texts.index(text)])
+            time.sleep(1.5 if text == "." else 0.1)
 
     broker.create_topic(topic)
     with relay(broker.service_port, reorder) as url:
