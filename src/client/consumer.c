@@ -17,6 +17,7 @@
 #include "wire/name.h"
 
 #define MAX_PERMITS 5000
+#define MAX_READER_PERMITS 20000
 #define NON_PERSISTENT_PERMITS 100000
 #define IDS_PER_ACK 1000
 
@@ -195,6 +196,8 @@ receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame 
 	consumer->queued_bytes += cost;
 	consumer->permits -= permits_spent(entry);
 	consumer->entry_size = Max(cost, consumer->entry_size - consumer->entry_size / 8);
+	consumer->message_size =
+		Max(cost / entry->info.messages + 1, consumer->message_size - consumer->message_size / 8);
 }
 
 static bool
@@ -250,6 +253,20 @@ pulsar_consumer_grant(PulsarConsumer *consumer, int64 permits)
 	consumer->permits += flow.permits;
 }
 
+/*
+ * Once its count is negative, a broker idles until we have received all that it has sent.  So a
+ * reader with room for more than one read of the broker's has permits for the messages that fit.
+ */
+static int64
+permits_for(const PulsarConsumer *consumer, int64 room)
+{
+	int64 entries = Min(room / consumer->entry_size + 1, MAX_PERMITS);
+	int64 messages =
+		Min((room - PULSAR_BROKER_READ_BYTES) / consumer->message_size, MAX_READER_PERMITS);
+
+	return consumer->options.subscription ? entries : Max(entries, messages);
+}
+
 void
 pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages)
 {
@@ -258,7 +275,7 @@ pulsar_consumer_flow(PulsarConsumer *consumer, int64 room, int64 messages)
 	if (room <= consumer->queued_bytes || messages == 0)
 		return;
 	if (consumer->entry_size > 0)
-		wanted = Min((room - consumer->queued_bytes) / consumer->entry_size + 1, MAX_PERMITS);
+		wanted = permits_for(consumer, room - consumer->queued_bytes);
 
 	/* A non-persistent topic drops messages that find no permit, and has no backlog to flood us. */
 	if (!pulsar_is_persistent(consumer->handle.topic))

@@ -8,6 +8,10 @@
 #include "client/namespace_rules.h"
 #include "wire/entry.h"
 
+/* What a broker reads at a time, by default: dispatcherMaxReadBatchSize and ...SizeBytes. */
+#define PULSAR_BROKER_READ_ENTRIES 100
+#define PULSAR_BROKER_READ_BYTES (INT64CONST(5) * 1024 * 1024)
+
 /* A reader's type is exclusive if the namespace allows that, and is changed if not. */
 typedef struct PulsarConsumer
 {
@@ -20,6 +24,7 @@ typedef struct PulsarConsumer
 	int64 queued_bytes;			   /* memory held by the entries not yet taken */
 	int64 permits;				   /* permits granted, less the messages received */
 	int entry_size;				   /* estimated size of the next entry; 0 before the first */
+	int message_size;			   /* likewise, for each of their messages */
 	bool standing_by;			   /* a failover subscription has another active consumer */
 	bool sought;				   /* a seek succeeded; the next attachment must reuse its cursor */
 	bool resumed;				   /* the current attachment is the first after a seek */

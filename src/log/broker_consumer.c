@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "log/chunks.h"
+#include "log/gap_wait.h"
 #include "log/withheld.h"
 #include "wire/name.h"
 
@@ -20,16 +21,6 @@
  */
 #define ABANDONED_MS (3600 * 1000)
 #define IDLE_MS 5000
-
-#define BROKER_READ_ENTRIES 100 /* its default dispatcherMaxReadBatchSize */
-
-/* See follows_gap().  A feed waits longer than GAP_WAIT_MS before it gives up on a quiet log. */
-#define GAP_WAIT_MS 700
-#define MAX_OVERTAKING (2 * BROKER_READ_ENTRIES)
-
-/* During that wait the broker is pinged every PING_MS.  Of a pause, only MAX_PAUSE_MS count. */
-#define PING_MS 100
-#define MAX_PAUSE_MS 300
 
 typedef struct BrokerConsumer
 {
@@ -45,11 +36,7 @@ typedef struct BrokerConsumer
 	PulsarPosition floor;	/* as the broker last reported it */
 	int64 prompted_at;		/* "entries_read" when a permit was last added; or -1 */
 	PulsarWithheldCheck withheld;
-
-	/* Only for Key_Shared. */
-	int gap_wait;			/* the ms that are left of the wait; or -1 before the first permit */
-	TimestampTz counted_at; /* when that was last set */
-	bool overtaken;			/* an entry has come after later ones, and the queue is not yet empty */
+	PulsarGapWait gap_wait; /* only for Key_Shared */
 } BrokerConsumer;
 
 #define CONSUMER(reader) (((BrokerConsumer *) (reader))->consumer)
@@ -74,68 +61,10 @@ release_chunks(BrokerConsumer *self, PulsarRange acknowledged, int64 abandoned_b
 	pfree(entries);
 }
 
-/*
- * Whether the first entry in the queue may have overtaken others.
- *
- * A broker can give a Key_Shared consumer that has just replaced another what it was reading for
- * that one, before it goes back to the floor.  So in an attachment's first moments, an entry after
- * a gap waits for the earlier ones; in vain, if those are acknowledged, delayed or another
- * consumer's.  The entries that overtake are from one read, so a much longer queue ends the wait.
- */
-static bool
-follows_gap(const BrokerConsumer *self)
+static PulsarPosition
+next_expected(const BrokerConsumer *self)
 {
-	const PulsarConsumer *consumer = self->consumer;
-	const PulsarEntry *first = pulsar_consumer_peek(consumer);
-
-	return self->gap_wait > 0 && first &&
-		   list_length(consumer->entries) - consumer->taken <= MAX_OVERTAKING &&
-		   (first->id > 0 || self->overtaken) &&
-		   pulsar_before(pulsar_later(self->read_to, self->floor), first->origin);
-}
-
-/* A broker that does not answer cannot deliver either, so its silence does not count. */
-static void
-count_gap_wait(BrokerConsumer *self)
-{
-	PulsarConn *conn = self->consumer->handle.conn;
-	PulsarClient *client = conn->client;
-	long elapsed = TimestampDifferenceMilliseconds(self->counted_at, client->now);
-
-	if (conn->heard_at > self->counted_at && elapsed >= PING_MS)
-	{
-		self->gap_wait = Max(self->gap_wait - (int) Min(elapsed, MAX_PAUSE_MS), 0);
-		self->counted_at = client->now;
-	}
-	if (self->gap_wait == 0)
-		return;
-	if (conn->heard_at <= self->counted_at && conn->pings == 0)
-		pulsar_conn_ping(conn);
-	(void) pulsar_client_due(client, TimestampTzPlusMilliseconds(client->now, PING_MS));
-}
-
-/*
- * Once earlier entries have begun to come, the wait lasts for as long as they do, or lack permits.
- * Returns the room to add for them, which is what the waiting entries take.
- */
-static int64
-poll_gap_wait(BrokerConsumer *self, bool has_room)
-{
-	PulsarConsumer *consumer = self->consumer;
-	bool awaited = self->overtaken && follows_gap(self);
-	bool restart = consumer->out_of_order || (awaited && consumer->permits <= 0) ||
-				   (self->gap_wait < 0 && has_room);
-
-	if (restart)
-	{
-		self->gap_wait = GAP_WAIT_MS;
-		self->counted_at = consumer->handle.client->now;
-	}
-	self->overtaken |= consumer->out_of_order;
-	consumer->out_of_order = false;
-	if (self->gap_wait > 0 && (has_room || !awaited || !restart))
-		count_gap_wait(self);
-	return awaited && has_room ? consumer->queued_bytes : 0;
+	return pulsar_later(self->read_to, self->floor);
 }
 
 static void
@@ -154,15 +83,14 @@ consumer_poll(PulsarReader *reader, int64 room)
 		pulsar_chunks_clear(&self->chunks);
 		self->read_to = self->floor = PULSAR_FIRST_POSITION;
 		self->prompted_at = -1;
-		self->gap_wait = -1;
-		self->overtaken = consumer->out_of_order = false;
+		pulsar_gap_wait_reset(&self->gap_wait, consumer);
 		self->next = pulsar_entry_start(Max(GetCurrentTimestamp(), self->next.ledger + 1), 0);
 	}
 	pulsar_withheld_check_expire(&self->withheld);
 	if (!reader->attached)
 		return;
 	if (self->subscription.type == PULSAR_KEY_SHARED && self->persistent)
-		room += poll_gap_wait(self, room > 0);
+		room += pulsar_gap_wait_poll(&self->gap_wait, consumer, next_expected(self), room > 0);
 	pulsar_consumer_flow(consumer, room, reader->prefetch_limit);
 
 	if (room <= 0 || reader->prefetch_limit == 0 || pulsar_consumer_peek(consumer))
@@ -178,10 +106,11 @@ consumer_next(PulsarReader *reader)
 	BrokerConsumer *self = (BrokerConsumer *) reader;
 	PulsarEntry *entry = NULL;
 
-	while (!follows_gap(self) && (entry = pulsar_consumer_take(self->consumer)) != NULL)
+	while (!pulsar_gap_wait_holds(&self->gap_wait, self->consumer, next_expected(self)) &&
+		   (entry = pulsar_consumer_take(self->consumer)) != NULL)
 	{
 		reader->entries_read++;
-		self->overtaken &= pulsar_consumer_peek(self->consumer) != NULL;
+		self->gap_wait.overtaken &= pulsar_consumer_peek(self->consumer) != NULL;
 		self->read_to = pulsar_later(self->read_to, pulsar_entry_end(entry->ledger, entry->id));
 		if (!self->persistent)
 		{
@@ -213,11 +142,11 @@ consumer_check_withheld(PulsarReader *reader, PulsarPosition end, bool *withheld
 		self->consumer->handle.state == PULSAR_HANDLE_ATTACHED)
 	{
 		self->prompted_at = reader->entries_read;
-		pulsar_consumer_grant(self->consumer, reader->entries_read == 0 ? BROKER_READ_ENTRIES : 1);
+		pulsar_consumer_grant(self->consumer,
+							  reader->entries_read == 0 ? PULSAR_BROKER_READ_ENTRIES : 1);
 	}
 	return !*withheld || pulsar_is_single_active_consumer(self->subscription.type) ||
-		   pulsar_withheld_check(&self->withheld, pulsar_later(self->read_to, self->floor),
-								 withheld);
+		   pulsar_withheld_check(&self->withheld, next_expected(self), withheld);
 }
 
 static void

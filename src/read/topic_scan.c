@@ -21,7 +21,7 @@
 #include "session/await_shipping.h"
 
 #define ACTION "read topic"
-#define READ_AHEAD (8 * 1024 * 1024)
+#define READ_AHEAD (20 * 1024 * 1024)
 #define FIRST_READ_AHEAD (16 * 1024)  /* small, since a LIMIT may want very little */
 #define FOLLOW_READ_AHEAD (64 * 1024) /* for each partition */
 

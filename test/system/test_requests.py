@@ -1,6 +1,7 @@
 """What a broker answers late, never, out of order or with "not ready"; and one that is too old."""
 
 import json
+import random
 import time
 from collections import Counter
 
@@ -8,6 +9,8 @@ import pytest
 from psycopg import errors
 
 from kit import relay as frames
+from kit.broker import rest_name
+from kit.database import Database
 from kit.polling import poll
 from kit.relay import body_of, frame, kind_of, relay
 
@@ -115,6 +118,46 @@ def test_entries_that_overtake_at_attaching_are_put_in_their_place(broker, db, t
         db.foreign_table("backlog", "_payload text", topic=topic, subscription="s")
         take = "SELECT _payload FROM pulsar.consume(NULL::backlog, 1, '30 s')"
         assert [db.value(take) for _ in texts] == texts
+
+
+@pytest.mark.parametrize("later", ["fills the buffer", "begins a ledger"])
+def test_an_overtaken_entry_gets_a_permit_and_is_awaited(
+    broker, new_cluster, outside, topic, later
+):
+    """The earlier of two entries is held back until a permit follows the later one."""
+    db = Database.create(new_cluster(**{"pulsar.buffer_size": "64kB"}))
+    size = 100_000 if later == "fills the buffer" else 1
+    payloads = [random.Random(seed).randbytes(size) for seed in range(2)]
+    consumers, deliveries, released = [], [], []
+
+    def reorder(data, onward, back):
+        kind = kind_of(data)
+        if kind == frames.SUBSCRIBE and body_of(data)[2] == b"s":
+            consumers.append((onward.__self__, body_of(data)[4]))
+        elif kind == frames.FLOW and (onward.__self__, body_of(data)[1]) in consumers:
+            if not deliveries:
+                data = frame(frames.FLOW, body_of(data) | {2: 2})
+            elif len(deliveries) == 2 and not released:
+                released.append(True)
+                time.sleep(0.2)
+                back(deliveries[0])
+        elif kind == frames.DELIVERY and (back.__self__, body_of(data)[1]) in consumers:
+            deliveries.append(data)
+            data = b"" if len(deliveries) == 1 else data
+        onward(data)
+
+    broker.create_topic(topic)
+    for payload in payloads:
+        outside.produce(topic, [{"content": payload, "partition_key": "key"}])
+        if later == "begins a ledger":
+            broker.rest("PUT", f"{rest_name(topic)}/unload")
+    with relay(broker.service_port, reorder) as url:
+        db.connect(url)
+        db.sql("SELECT pulsar.create_subscription(%s, 's', type => 'key_shared')", topic)
+        db.foreign_table("backlog", "_payload bytea", topic=topic, subscription="s")
+        take = "SELECT _payload FROM pulsar.consume(NULL::backlog, 1, '30 s')"
+        assert [payloads.index(db.value(take)) for _ in payloads] == [0, 1]
+    assert released
 
 
 def test_permits_that_a_broker_overlooks_are_followed_by_more(broker, db, topic):
