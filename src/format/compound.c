@@ -93,19 +93,24 @@ pulsar_array_end(PulsarArrayBuilder *builder)
 
 /*
  * The layout of a composite value of row type "oid" and "typmod", valid until the next call for
- * "type".  It is looked up for each value, because each anonymous record has its own row type, and
+ * "type".  It is checked for each value, because each anonymous record has its own row type, and
  * because ALTER TYPE does not invalidate the plans of tables that use the type.
  */
 PulsarRecordLayout *
 pulsar_record_layout(PulsarType *type, Oid oid, int32 typmod)
 {
-	uint64 id = assign_record_type_identifier(oid, typmod);
+	const TypeCacheEntry *cached = type->layout ? type->layout_type : NULL;
+	uint64 id;
 	MemoryContext caller;
 	TupleDesc desc;
 	PulsarPathStep *root;
 	PulsarField *fields;
 	int nfields = 0;
 
+	/* The type cache never frees an entry, and clears this identifier when the type changes. */
+	if (cached && cached->type_id == oid && cached->tupDesc_identifier == type->layout_id)
+		return type->layout;
+	id = assign_record_type_identifier(oid, typmod);
 	if (type->layout != NULL && type->layout_id == id)
 		return type->layout;
 
@@ -127,6 +132,7 @@ pulsar_record_layout(PulsarType *type, Oid oid, int32 typmod)
 				(PulsarField){attribute->attnum, NameStr(attribute->attname), .unit = type->unit};
 	}
 	root = pulsar_path_tree(desc, fields, nfields);
+	type->layout_type = oid == RECORDOID ? NULL : lookup_type_cache(oid, 0);
 	type->layout = palloc(sizeof(PulsarRecordLayout));
 	*type->layout = (PulsarRecordLayout){desc, root};
 	type->layout_id = id;
@@ -148,8 +154,7 @@ static void
 allocate_row(PulsarRow *row, int natts)
 {
 	check_stack_depth();
-	*row = (PulsarRow){palloc0(natts * sizeof(Datum)), palloc(natts * sizeof(bool))};
-	memset(row->nulls, true, natts * sizeof(bool)); /* dropped attributes stay NULL */
+	*row = (PulsarRow){palloc(natts * sizeof(Datum)), palloc(natts * sizeof(bool))};
 }
 
 PulsarRecordLayout *
@@ -158,6 +163,8 @@ pulsar_record_begin(PulsarType *type, PulsarRow *row)
 	PulsarRecordLayout *layout = pulsar_record_layout(type, type->base, type->typmod);
 
 	allocate_row(row, layout->desc->natts);
+	memset(row->values, 0, layout->desc->natts * sizeof(Datum));
+	memset(row->nulls, true, layout->desc->natts * sizeof(bool)); /* dropped attributes stay NULL */
 	return layout;
 }
 

@@ -37,15 +37,21 @@ write_pair(char *p, unsigned value)
 	return p;
 }
 
-/* Writes YYYY-MM-DD, and returns its end.  Returns NULL for a year outside 1 to 9999. */
+/*
+ * Writes YYYY-MM-DD, and returns its end.  Returns NULL for a year outside 1 to 9999.  Remembers
+ * the last day, since consecutive rows often have the same.
+ */
 static char *
 write_day(char *p, int days)
 {
-	int year;
-	int month;
-	int day;
+	static int last_days = 0;
+	static int year = 2000;
+	static int month = 1;
+	static int day = 1;
 
-	j2date(days + POSTGRES_EPOCH_JDATE, &year, &month, &day);
+	if (days != last_days)
+		j2date(days + POSTGRES_EPOCH_JDATE, &year, &month, &day);
+	last_days = days;
 	if (year < 1 || year > 9999)
 		return NULL;
 

@@ -74,6 +74,7 @@ struct PulsarType
 	MemoryContext layout_context;
 	PulsarRecordLayout *layout;
 	uint64 layout_id;
+	struct TypeCacheEntry *layout_type; /* NULL for an anonymous record */
 };
 
 static inline bool
