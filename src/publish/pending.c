@@ -25,6 +25,7 @@
 #include "publish/pending.h"
 #include "publish/trace.h"
 #include "session/xact.h"
+#include "tables/outbox_batches.h"
 #include "tables/outbox_order.h"
 
 /*
@@ -178,6 +179,8 @@ note_row(PendingCommit *commit, PulsarOutboxKey key)
 static void
 write_row(int topic_number, Row *row, TimestampTz now, bool may_stage)
 {
+	PulsarTopicRef ref = pulsar_resolved_topic(topic_number);
+	PulsarEncoding encoding = pulsar_encoding_by_number(row->encoding);
 	PendingCommit *commit = commit_of(topic_number);
 	int options = commit ? PULSAR_OUTBOX_INSEPARABLE : 0;
 
@@ -185,9 +188,9 @@ write_row(int topic_number, Row *row, TimestampTz now, bool may_stage)
 	if (may_stage && (commit == NULL || commit->rows.len == 0))
 		options |= PULSAR_OUTBOX_MAY_STAGE;
 	CHECK_FOR_INTERRUPTS();
-	note_row(commit,
-			 pulsar_outbox_insert(pulsar_resolved_topic(topic_number), row->count, row->messages,
-								  pulsar_encoding_by_number(row->encoding), now, options));
+	if (commit || !pulsar_outbox_insert_batches(ref, row->count, row->messages, encoding, now))
+		note_row(commit,
+				 pulsar_outbox_insert(ref, row->count, row->messages, encoding, now, options));
 	if (row->joined)
 		resetStringInfo(row->joined);
 	row->count = 0;

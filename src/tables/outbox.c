@@ -98,10 +98,13 @@ PulsarOutboxKey
 pulsar_outbox_insert(PulsarTopicRef ref, int count, PulsarBytes messages, PulsarEncoding encoding,
 					 TimestampTz enqueued_at, int options)
 {
+	Datum data = pulsar_outbox_data_encode(messages, encoding);
+
+	if (options & PULSAR_OUTBOX_BATCH)
+		pulsar_outbox_data_mark_batch(data);
 	if (messages.size > PULSAR_MAX_STAGED_SIZE || encoding.publisher.data)
 		options &= ~PULSAR_OUTBOX_MAY_STAGE;
-	return insert_row(ref, count, pulsar_outbox_data_encode(messages, encoding), enqueued_at,
-					  options);
+	return insert_row(ref, count, data, enqueued_at, options);
 }
 
 void
@@ -171,6 +174,12 @@ void
 pulsar_outbox_read(PulsarScan *scan, StringInfo out)
 {
 	pulsar_outbox_data_read(scan->values[OUTBOX_DATA], out);
+}
+
+bool
+pulsar_outbox_batch(const PulsarScan *scan, int limit, PulsarCompressed *batch)
+{
+	return pulsar_outbox_data_batch(scan->values[OUTBOX_DATA], limit, batch);
 }
 
 static int64

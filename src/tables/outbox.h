@@ -33,6 +33,7 @@ typedef void (*PulsarOutboxVisitor)(PulsarTopicRef ref, PulsarOutboxKey key, voi
 /* Options of pulsar_outbox_insert(). */
 #define PULSAR_OUTBOX_INSEPARABLE 1 /* see outbox_order.h */
 #define PULSAR_OUTBOX_MAY_STAGE 2	/* the commit follows, and nothing will look the row up */
+#define PULSAR_OUTBOX_BATCH 4		/* see pulsar_outbox_data_mark_batch() */
 
 /*
  * Writes "count" packed messages as one row, and returns its key, which follows that of every
@@ -118,6 +119,9 @@ extern PulsarEncoding pulsar_outbox_encoding(const PulsarScan *scan);
 
 /* Appends the current row's packed messages to "out". */
 extern void pulsar_outbox_read(PulsarScan *scan, StringInfo out);
+
+/* pulsar_outbox_data_batch() of the current row. */
+extern bool pulsar_outbox_batch(const PulsarScan *scan, int limit, PulsarCompressed *batch);
 
 /*
  * Returns the stored size of all rows, including those of open transactions.  Stops counting once

@@ -17,7 +17,8 @@
  * and a list of that size.  It has each of those rows' u64 LSN and u32 number of messages.
  *
  * In any version, if the codec byte has the bit HAS_PUBLISHER, the data ends with a publisher (see
- * outbox_grant.c) and its u32 size.
+ * outbox_grant.c) and its u32 size.  If it has the bit IS_BATCH, no message is delayed or has a
+ * routing of its own, so the compressed messages can be the body of a batch as they are.
  */
 #include "postgres.h"
 
@@ -35,6 +36,7 @@
 #define MERGED_VERSION 4
 #define HEADER_SIZE 6
 #define HAS_PUBLISHER 0x40
+#define IS_BATCH 0x20
 #define SCHEMA_HEADER_SIZE 5 /* the codec byte and the uncompressed size */
 #define MIN_COMPRESS_SIZE 512
 
@@ -128,6 +130,14 @@ Datum
 pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding)
 {
 	return encode(version_for(encoding), messages, encoding, PULSAR_NO_BYTES);
+}
+
+/* Until the update, the row may be shipped by an older library that lacks the bit. */
+void
+pulsar_outbox_data_mark_batch(Datum data)
+{
+	if (!pulsar_update_pending())
+		VARDATA(DatumGetPointer(data))[1] |= IS_BATCH;
 }
 
 void
@@ -289,10 +299,9 @@ pulsar_outbox_data_encoding(Datum stored)
 	return encoding;
 }
 
-void
-pulsar_outbox_data_read(Datum stored, StringInfo out)
+static PulsarCompressed
+messages_of(const bytea *data)
 {
-	bytea *data = DatumGetByteaPP(stored);
 	const char *header = checked_header(data);
 	PulsarBytes body = after_header(data);
 
@@ -304,9 +313,30 @@ pulsar_outbox_data_read(Datum stored, StringInfo out)
 		(void) take_parts(&body);
 	if (header[1] & HAS_PUBLISHER)
 		(void) take_publisher(&body);
-	check_row(pulsar_decompress(header[1] & ~HAS_PUBLISHER, body, pulsar_get_u32(header + 2), out));
+	return (PulsarCompressed){header[1] & ~(HAS_PUBLISHER | IS_BATCH), pulsar_get_u32(header + 2),
+							  body};
+}
+
+void
+pulsar_outbox_data_read(Datum stored, StringInfo out)
+{
+	bytea *data = DatumGetByteaPP(stored);
+	PulsarCompressed messages = messages_of(data);
+
+	check_row(pulsar_decompress(messages.codec, messages.bytes, messages.size, out));
 	if (PointerGetDatum(data) != stored)
 		pfree(data);
+}
+
+bool
+pulsar_outbox_data_batch(Datum stored, int limit, PulsarCompressed *batch)
+{
+	const char *header = checked_header(data_start(stored, HEADER_SIZE));
+
+	if (!(header[1] & IS_BATCH) || pulsar_get_u32(header + 2) > (uint32) limit)
+		return false;
+	*batch = messages_of(DatumGetByteaPCopy(stored));
+	return true;
 }
 
 PulsarBytes

@@ -8,6 +8,7 @@
 #include "access/xlogdefs.h"
 
 #include "format/format.h"
+#include "wire/compress.h"
 #include "wire/message.h"
 
 /* How the bodies of a row's messages were written. */
@@ -18,6 +19,14 @@ typedef struct PulsarEncoding
 	PulsarBytes publisher; /* absent unless the row waits for a grant; see outbox_grant.h */
 } PulsarEncoding;
 
+/* Packed messages as a row stores them. */
+typedef struct PulsarCompressed
+{
+	PulsarCodec codec;
+	uint32 size; /* before compression */
+	PulsarBytes bytes;
+} PulsarCompressed;
+
 /* Whether the bodies have to be converted if their topic has a schema. */
 static inline bool
 pulsar_encoding_is_convertible(PulsarEncoding encoding)
@@ -27,6 +36,9 @@ pulsar_encoding_is_convertible(PulsarEncoding encoding)
 
 /* Returns the value of a row's data column, palloc'd. */
 extern Datum pulsar_outbox_data_encode(PulsarBytes messages, PulsarEncoding encoding);
+
+/* Notes in such a value that no message is delayed or has a routing of its own. */
+extern void pulsar_outbox_data_mark_batch(Datum data);
 
 /* One of the staged rows that a row was merged from. */
 typedef struct PulsarOutboxPart
@@ -55,6 +67,9 @@ extern PulsarEncoding pulsar_outbox_data_encoding(Datum stored);
 
 /* Appends the packed messages to "out". */
 extern void pulsar_outbox_data_read(Datum stored, StringInfo out);
+
+/* If it is marked as a batch, of at most "limit" bytes, gives a copy of its stored messages. */
+extern bool pulsar_outbox_data_batch(Datum stored, int limit, PulsarCompressed *batch);
 
 /* The parts, palloc'd; absent if it has kept none. */
 extern PulsarBytes pulsar_outbox_data_parts(Datum stored);

@@ -313,28 +313,36 @@ entries_are_consistent(const PulsarClaim *claim, const PulsarEntrySet *entry_set
 }
 #endif
 
-PulsarEntrySet
-pulsar_build_entries(const PulsarClaim *claim, PulsarBytes messages, int count,
-					 const PulsarRegistration *const *schemas, TimestampTz enqueued_at,
-					 MemoryContext context)
+static Batcher
+begin_batcher(const PulsarClaim *claim, int count, TimestampTz enqueued_at, MemoryContext context)
 {
 	Batcher batcher = {.claim = claim,
 					   .context = context,
 					   .enqueued_at = enqueued_at,
 					   .now = pulsar_to_unix_ms(GetCurrentTimestamp()),
-					   .batch_codec = pulsar_codec_if_useful(claim->compression, messages),
-					   .schemas = schemas,
 					   .entry_set = {.locations = MemoryContextAlloc(
 										 context, count * sizeof(PulsarMessageLocation)),
 									 .messages = count},
-					   .partition_index = -1};
+					   .next_sequence_id = claim->first_sequence_id};
+
+	initStringInfo(&batcher.head);
+	return batcher;
+}
+
+PulsarEntrySet
+pulsar_build_entries(const PulsarClaim *claim, PulsarBytes messages, int count,
+					 const PulsarRegistration *const *schemas, TimestampTz enqueued_at,
+					 MemoryContext context)
+{
+	Batcher batcher = begin_batcher(claim, count, enqueued_at, context);
 	int *order;
 
+	batcher.batch_codec = pulsar_codec_if_useful(claim->compression, messages);
+	batcher.schemas = schemas;
 	batcher.items = pulsar_route_messages(claim, messages, &count, &batcher.entry_set.several_keys);
 	order = pulsar_sending_order(claim, batcher.items, count);
 	initStringInfo(&batcher.batch);
 	initStringInfo(&batcher.compressed);
-	initStringInfo(&batcher.head);
 	for (int done = 0; done < count;)
 	{
 		const PulsarRoutedMessage *item = &batcher.items[order[done]];
@@ -353,6 +361,34 @@ pulsar_build_entries(const PulsarClaim *claim, PulsarBytes messages, int count,
 	/* Free these now: each can be as large as a message, and sending copies the message again. */
 	pfree(batcher.batch.data);
 	pfree(batcher.compressed.data);
+	Assert(entries_are_consistent(claim, &batcher.entry_set, count));
+	return batcher.entry_set;
+}
+
+PulsarEntrySet
+pulsar_wrap_batches(const PulsarClaim *claim, const List *batches, int count,
+					TimestampTz enqueued_at, MemoryContext context)
+{
+	Batcher batcher = begin_batcher(claim, count, enqueued_at, context);
+	PulsarMessageLocation *location = batcher.entry_set.locations;
+	ListCell *cell;
+
+	Assert(claim->partitions <= 1);
+	batcher.routing = pulsar_key_routing(1, claim->hashing == PULSAR_HASH_MURMUR3);
+	foreach(cell, batches)
+	{
+		const PulsarRowBatch *batch = lfirst(cell);
+		PulsarEntryHeader head = {.producer_name = claim->producer_name,
+								  .publish_time = batcher.now,
+								  .schema = batch->schema,
+								  .batch_size = batch->count,
+								  .codec = batch->messages.codec,
+								  .uncompressed_size = (int) batch->messages.size};
+		const PulsarPendingEntry *entry = add_entry(&batcher, &head, batch->messages.bytes);
+
+		for (int i = 0; i < batch->count; i++)
+			*location++ = (PulsarMessageLocation){entry, i};
+	}
 	Assert(entries_are_consistent(claim, &batcher.entry_set, count));
 	return batcher.entry_set;
 }

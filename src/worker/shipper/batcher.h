@@ -7,6 +7,7 @@
 
 #include "log/log.h"
 #include "tables/claim.h"
+#include "tables/outbox_data.h"
 
 /* An entry that is waiting to be stored in its partition. */
 typedef struct PulsarPendingEntry
@@ -42,6 +43,22 @@ typedef struct PulsarEntrySet
 extern PulsarEntrySet pulsar_build_entries(const PulsarClaim *claim, PulsarBytes messages,
 										   int count, const PulsarRegistration *const *schemas,
 										   TimestampTz enqueued_at, MemoryContext context);
+
+/* An outbox row that is to be one batch. */
+typedef struct PulsarRowBatch
+{
+	PulsarCompressed messages;
+	int count;
+	const PulsarRegistration *schema; /* or NULL */
+} PulsarRowBatch;
+
+/*
+ * Builds an entry around each PulsarRowBatch, for a topic of one partition.  "count" is the sum of
+ * their counts.  The messages get no sequence ids of their own.  We can work those out from the
+ * entry's, but other clients do not, so this is only for the embedded engine.
+ */
+extern PulsarEntrySet pulsar_wrap_batches(const PulsarClaim *claim, const List *batches, int count,
+										  TimestampTz enqueued_at, MemoryContext context);
 
 /* Returns whether the message's entry, or every one of its chunks, is stored. */
 extern bool pulsar_message_is_stored(PulsarMessageLocation location);

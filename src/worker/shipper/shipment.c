@@ -25,10 +25,13 @@
 /* A smaller row is not worth starting a process, and connecting it to the broker. */
 #define HAND_OVER_BYTES (16 * 1024 * 1024)
 
-/* The messages of the rows that have been read for a shipment. */
+/* The rows that have been read for a shipment: either all as "messages", or all as "batches". */
 typedef struct Content
 {
 	StringInfoData messages;
+	List *batches;					 /* of PulsarRowBatch */
+	int64 bytes;					 /* of either, before compression */
+	const PulsarClaim *batch_limits; /* NULL if no row may be taken as a batch */
 	int nrows;
 	int *row_starts;
 	const PulsarRegistration **schemas; /* one for each row; NULL if no row has a schema */
@@ -41,7 +44,14 @@ typedef struct Content
 	PulsarUnclaimedRows *unclaimed; /* NULL if the rows are claimed */
 	bool met_convertible;
 	bool met_publisher;
+	bool met_other_form; /* a batch after messages, or the reverse */
 } Content;
+
+static void *
+copy_to(MemoryContext context, const void *data, size_t size)
+{
+	return memcpy(MemoryContextAlloc(context, size), data, size);
+}
 
 static Content
 empty_content(int max_rows, int64 room, PulsarSchemaVersions *schema_versions)
@@ -82,16 +92,43 @@ stops_at_large(PulsarUnclaimedRows *unclaimed, const PulsarScan *scan)
 	return unclaimed->met_large;
 }
 
+/* Returns false, and reads nothing, if the row would be in another form than the earlier ones. */
+static bool
+read_messages(PulsarScan *scan, Content *content)
+{
+	const PulsarClaim *limits = content->batch_limits;
+	PulsarRowBatch batch = {.count = pulsar_outbox_count(scan),
+							.schema = content->schemas ? content->schemas[content->nrows] : NULL};
+	bool is_batch = limits && batch.count <= limits->batch_messages &&
+					pulsar_outbox_batch(scan, limits->batch_bytes, &batch.messages);
+
+	content->met_other_form = content->nrows > 0 && is_batch != (content->batches != NIL);
+	if (content->met_other_form)
+		return false;
+	if (is_batch)
+	{
+		content->batches =
+			lappend(content->batches, copy_to(CurrentMemoryContext, &batch, sizeof(batch)));
+		content->bytes += batch.messages.size;
+	}
+	else
+	{
+		pulsar_outbox_read(scan, &content->messages);
+		content->bytes = content->messages.len;
+	}
+	return true;
+}
+
 /*
  * Adds the scan's row to the Content in "arg".  Adds nothing if there is no room for the row, if it
  * waits for a grant, if it is convertible and that is not allowed, if its schema is not yet
- * registered, or if it is to be handed over.
+ * registered, if it is to be handed over, or if it needs a shipment of the other form.
  */
 static void
 read_row(PulsarScan *scan, void *arg)
 {
 	Content *content = arg;
-	int before = content->messages.len;
+	int64 before = content->bytes;
 	int row = content->nrows;
 	PulsarEncoding encoding;
 
@@ -111,18 +148,13 @@ read_row(PulsarScan *scan, void *arg)
 		return;
 	if (content->unclaimed && stops_at_large(content->unclaimed, scan))
 		return;
+	if (!read_messages(scan, content))
+		return;
 	if (row == 0)
 		content->enqueued_at = pulsar_outbox_time(scan);
-	pulsar_outbox_read(scan, &content->messages);
-	content->large |= content->messages.len - before > PULSAR_LARGE_ROW;
+	content->large |= content->bytes - before > (int64) PULSAR_LARGE_ROW;
 	content->row_starts[row + 1] = content->row_starts[row] + pulsar_outbox_count(scan);
 	content->nrows++;
-}
-
-static void *
-copy_to(MemoryContext context, const void *data, size_t size)
-{
-	return memcpy(MemoryContextAlloc(context, size), data, size);
 }
 
 /* Returns an array with each message's schema, or NULL if no row has a schema. */
@@ -157,9 +189,13 @@ create_shipment(const PulsarClaim *claim, const XLogRecPtr *rows, Content *conte
 	shipment->claim.nrows = nrows;
 	shipment->claim.rows = copy_to(context, rows, nrows * sizeof(XLogRecPtr));
 	shipment->row_starts = copy_to(context, content->row_starts, (nrows + 1) * sizeof(int));
-	shipment->entry_set =
-		pulsar_build_entries(claim, pulsar_bytes_of(&content->messages), content->row_starts[nrows],
-							 schemas_by_message(content), content->enqueued_at, context);
+	if (content->batches != NIL)
+		shipment->entry_set = pulsar_wrap_batches(
+			claim, content->batches, content->row_starts[nrows], content->enqueued_at, context);
+	else
+		shipment->entry_set = pulsar_build_entries(
+			claim, pulsar_bytes_of(&content->messages), content->row_starts[nrows],
+			schemas_by_message(content), content->enqueued_at, context);
 	shipment->bytes = (int64) MemoryContextMemAllocated(context, false);
 	shipment->large = content->large;
 	pfree(content->messages.data);
@@ -203,6 +239,9 @@ pulsar_shipment_gather(PulsarUnclaimedRows *unclaimed, const PulsarClaim *claim_
 
 	content.unclaimed = unclaimed;
 	content.convertible_ok = unclaimed->schemaless;
+	if (strcmp(unclaimed->ref.server, PULSAR_EMBEDDED) == 0 && claim.partitions <= 1 &&
+		claim.batching == PULSAR_BATCH_ORDERED && claim.compression == PULSAR_CODEC_LZ4)
+		content.batch_limits = claim_template;
 	pulsar_outbox_open(&scan, unclaimed->ref, AccessShareLock);
 	for (found = pulsar_outbox_seek(&scan, unclaimed->from); found;
 		 found = pulsar_outbox_step(&scan))
@@ -215,7 +254,7 @@ pulsar_shipment_gather(PulsarUnclaimedRows *unclaimed, const PulsarClaim *claim_
 			continue;
 		if (pulsar_outbox_key_is_held(key))
 			break;
-		full = row == FULL_ROWS || content.messages.len >= full_bytes ||
+		full = row == FULL_ROWS || content.bytes >= full_bytes ||
 			   (row > 0 && key.generation != claim.generation);
 		if (full || !pulsar_outbox_row_shippable(unclaimed->discovered, &scan))
 			break;
@@ -239,7 +278,7 @@ pulsar_shipment_gather(PulsarUnclaimedRows *unclaimed, const PulsarClaim *claim_
 	if (content.nrows == 0)
 		return NULL;
 	shipment = create_shipment(&claim, rows, &content);
-	shipment->full = full;
+	shipment->full = full || content.met_other_form;
 	return shipment;
 }
 
