@@ -94,6 +94,7 @@ dequeue(PulsarConsumer *consumer)
 	if (entry == NULL)
 		return NULL;
 	consumer->queued_bytes -= entry->data.size + ENTRY_OVERHEAD;
+	consumer->handle.client->queued_bytes -= entry->data.size + ENTRY_OVERHEAD;
 	if (++consumer->taken * 2 > list_length(consumer->entries))
 	{
 		consumer->entries = list_delete_first_n(consumer->entries, consumer->taken);
@@ -194,6 +195,7 @@ receive(PulsarHandle *handle, const Pulsar__Command *command, const PulsarFrame 
 
 	cost = entry->data.size + ENTRY_OVERHEAD;
 	consumer->queued_bytes += cost;
+	handle->client->queued_bytes += cost;
 	consumer->permits -= permits_spent(entry);
 	consumer->entry_size = Max(cost, consumer->entry_size - consumer->entry_size / 8);
 	consumer->message_size =

@@ -30,6 +30,7 @@ typedef struct PulsarClient
 	char *reader_prefix;  /* how some namespace requires readers' names to begin; or NULL */
 	char *migrated_to;	  /* the URL that a broker last gave for a migrated topic */
 	int max_message_size; /* 0 until a broker has reported its limit */
+	int64 queued_bytes;	  /* the sum of that of its consumers */
 	bool connected;		  /* a broker or a proxy has accepted us */
 	int64 ids;			  /* the number that pulsar_client_next_id() has given */
 	TimestampTz now;	  /* as of the last run */

@@ -11,7 +11,9 @@
 
 /* The entries that overtake are from one read of the broker's, so much more than that did not. */
 #define MAX_OVERTAKING (2 * PULSAR_BROKER_READ_ENTRIES)
-#define MAX_OVERTAKING_BYTES (3 * PULSAR_BROKER_READ_BYTES)
+
+/* Most waits are in vain, so they add no room once all of a client's consumers hold this much. */
+#define MAX_QUEUED_BYTES (4 * PULSAR_BROKER_READ_BYTES)
 
 /* During the wait the broker is pinged every PING_MS.  Of a pause, only MAX_PAUSE_MS count. */
 #define PING_MS 100
@@ -72,8 +74,8 @@ pulsar_gap_wait_poll(PulsarGapWait *wait, PulsarConsumer *consumer, PulsarPositi
 	consumer->out_of_order = false;
 	if (wait->left > 0 && (has_room || !awaited || !restart))
 		count_down(wait, consumer->handle.conn);
-	if (!has_room || !pulsar_gap_wait_holds(wait, consumer, expected))
+	if (!has_room || !pulsar_gap_wait_holds(wait, consumer, expected) ||
+		(!wait->overtaken && consumer->handle.client->queued_bytes >= MAX_QUEUED_BYTES))
 		return 0;
-	return wait->overtaken ? consumer->queued_bytes
-						   : Min(consumer->queued_bytes, MAX_OVERTAKING_BYTES);
+	return consumer->queued_bytes;
 }

@@ -3,7 +3,9 @@
  *	  The messages that this transaction has published and not yet written to the outbox.
  *
  * They are written at pre-commit, and whenever they exceed WRITE_SIZE.  A write makes one outbox
- * row for each topic, or for each run of the topic's messages that have the same encoding.
+ * row for each topic, or for each run of the topic's messages that have the same encoding.  Only a
+ * write of WRITE_SIZE may make several (see outbox_batches.c), so a smaller transaction stays
+ *whole.
  *
  * Writing inside a subtransaction is the hard case.  The write must include the pending messages of
  * the enclosing transaction levels, or those would be shipped after later ones.  But the rows
@@ -182,13 +184,14 @@ write_row(int topic_number, Row *row, TimestampTz now, bool may_stage)
 	PulsarTopicRef ref = pulsar_resolved_topic(topic_number);
 	PulsarEncoding encoding = pulsar_encoding_by_number(row->encoding);
 	PendingCommit *commit = commit_of(topic_number);
+	bool in_bulk = commit == NULL && pending->length - pending->written >= WRITE_SIZE;
 	int options = commit ? PULSAR_OUTBOX_INSEPARABLE : 0;
 
 	/* If a stream has several rows, they are looked up again to give them adjacent keys. */
 	if (may_stage && (commit == NULL || commit->rows.len == 0))
 		options |= PULSAR_OUTBOX_MAY_STAGE;
 	CHECK_FOR_INTERRUPTS();
-	if (commit || !pulsar_outbox_insert_batches(ref, row->count, row->messages, encoding, now))
+	if (!in_bulk || !pulsar_outbox_insert_batches(ref, row->count, row->messages, encoding, now))
 		note_row(commit,
 				 pulsar_outbox_insert(ref, row->count, row->messages, encoding, now, options));
 	if (row->joined)

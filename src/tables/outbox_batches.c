@@ -18,7 +18,7 @@ typedef struct Batch
 {
 	PulsarBytes messages;
 	int count;
-	bool plain; /* no message is delayed or has a routing of its own */
+	bool plain; /* no message is delayed, has a routing of its own, or exceeds BATCH_BYTES */
 } Batch;
 
 /* Takes as many messages as a batch holds, and at least one. */
@@ -39,7 +39,8 @@ take_batch(PulsarBytes *from)
 		if (batch.count > 0 && from->size - rest.size > BATCH_BYTES)
 			break;
 		size = from->size - rest.size;
-		batch.plain &= message.deliver_at == 0 && message.routing == PULSAR_ROUTE_BY_KEY;
+		batch.plain &= message.deliver_at == 0 && message.routing == PULSAR_ROUTE_BY_KEY &&
+					   size <= BATCH_BYTES;
 	}
 	(void) pulsar_take(from, size, &batch.messages);
 	return batch;
