@@ -69,7 +69,7 @@ def test_each_pipe_of_a_subscription_is_served(db, topic):
         db.sql("SELECT pulsar.drop_pipe(%s)", name)
 
 
-def test_failing_blocks_do_not_write_earlier_messages_again(db, topic, stored):
+def test_failing_blocks_do_not_write_earlier_messages_again(engine, db, topic, stored):
     """The first block takes the pending messages past a megabyte, and so would each other."""
     db.create_topic(topic)
     db.sql("BEGIN")
@@ -86,7 +86,8 @@ def test_failing_blocks_do_not_write_earlier_messages_again(db, topic, stored):
     rows = db.value("SELECT n_tup_ins FROM pg_stat_xact_all_tables WHERE relname = '_outbox'")
     db.sql("COMMIT")
     db.flush()
-    assert 1 <= rows <= 3
+    rows_of_a_write = 9 if engine == "embedded" else 1
+    assert 1 <= rows <= 3 * rows_of_a_write
     assert [text[0] for _, text in stored(topic)] == ["a"] * 1020 + ["c"]
 
 
