@@ -4,7 +4,7 @@
  *
  * Permits count messages.  But a broker sends up to one whole entry for each permit, and lets the
  * count of permits go negative.  So to bound memory we grant only as many permits as we have room
- * for entries.
+ * for entries, except where permits_for() finds room to spare.
  */
 #include "postgres.h"
 

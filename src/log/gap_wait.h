@@ -25,8 +25,7 @@ extern void pulsar_gap_wait_reset(PulsarGapWait *wait, PulsarConsumer *consumer)
 extern bool pulsar_gap_wait_holds(const PulsarGapWait *wait, const PulsarConsumer *consumer,
 								  PulsarPosition expected);
 
-/* Advances the wait.  Returns the room to add, so that waiting entries do not keep the others out.
- */
+/* Advances the wait.  Returns the room to add, lest waiting entries keep the others out. */
 extern int64 pulsar_gap_wait_poll(PulsarGapWait *wait, PulsarConsumer *consumer,
 								  PulsarPosition expected, bool has_room);
 

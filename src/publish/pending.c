@@ -4,8 +4,7 @@
  *
  * They are written at pre-commit, and whenever they exceed WRITE_SIZE.  A write makes one outbox
  * row for each topic, or for each run of the topic's messages that have the same encoding.  Only a
- * write of WRITE_SIZE may make several (see outbox_batches.c), so a smaller transaction stays
- *whole.
+ * write of WRITE_SIZE or more may split those further; see outbox_batches.c.
  *
  * Writing inside a subtransaction is the hard case.  The write must include the pending messages of
  * the enclosing transaction levels, or those would be shipped after later ones.  But the rows

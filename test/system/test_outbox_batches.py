@@ -67,7 +67,7 @@ def test_an_entry_ends_with_the_bytes_of_its_row(db, topic):
     db.sql("SELECT pulsar.resume(%s)", topic)
     db.flush()
     entries = db.column("SELECT data FROM pulsar._entries ORDER BY entry")
-    assert len(bodies) > 50
+    assert len(entries) >= len(bodies) > 50
     assert all(entry.endswith(body) for entry, body in zip(entries, bodies, strict=False))
 
 
