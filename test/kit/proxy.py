@@ -15,6 +15,9 @@ from kit.host import free_ports
 
 Direction = Literal["requests", "replies"]
 
+# How the command that attaches a producer begins: its type, and the tag of its body.
+PRODUCER_COMMAND = b"\x08\x05\x2a"
+
 
 class Proxy:
     """Holding and delay apply to present and future connections."""
@@ -30,7 +33,9 @@ class Proxy:
         self._sockets: set[socket.socket] = set()
         self._stranded: set[socket.socket] = set()
         self._resetting: set[socket.socket] = set()
+        self._producing: set[socket.socket] = set()
         self._held: set[Direction] = set()
+        self._only_producers = False
         self._waiting: list[Direction] = []
         self._changed = threading.Condition()
 
@@ -81,12 +86,21 @@ class Proxy:
             self._stranded |= self._sockets
             self._shut_clients(socket.SHUT_RDWR)
 
-    def hold(self, *directions: Direction) -> None:
+    def hold(self, *directions: Direction, only_producers: bool = False) -> None:
         """Holds back these directions, and lets the other flow."""
         with self._changed:
             self._held = set(directions)
+            self._only_producers = only_producers
             self._stranded.clear()
             self._changed.notify_all()
+
+    def hold_receipts(self) -> None:
+        """Spares the connections that have no producer, so a topic's schema can be asked for."""
+        self.hold("replies", only_producers=True)
+
+    def hold_sends(self) -> None:
+        """Likewise, and holds the receipts too."""
+        self.hold("requests", "replies", only_producers=True)
 
     def stall(self) -> None:
         self.hold("requests", "replies")
@@ -97,6 +111,10 @@ class Proxy:
     def is_holding(self, direction: Direction) -> bool:
         """Whether any bytes are waiting to go that way."""
         return direction in self._waiting
+
+    def _holds(self, direction: Direction, sink: socket.socket) -> bool:
+        spared = self._only_producers and sink not in self._producing
+        return direction in self._held and sink in self._sockets and not spared
 
     def _shut_clients(self, how: int) -> None:
         for each in self._clients():
@@ -138,6 +156,7 @@ class Proxy:
             replies.join()
             with self._changed:
                 self._sockets -= {client, server}
+                self._producing -= {client, server}
 
     def _pump(self, source: socket.socket, sink: socket.socket, direction: Direction) -> None:
         with suppress(OSError):
@@ -147,10 +166,10 @@ class Proxy:
                 if direction == "replies":
                     data = self._tear(data, sink)
                 with self._changed:
+                    if direction == "requests" and PRODUCER_COMMAND in data:
+                        self._producing |= {source, sink}
                     self._waiting.append(direction)
-                    self._changed.wait_for(
-                        lambda: direction not in self._held or sink not in self._sockets
-                    )
+                    self._changed.wait_for(lambda: not self._holds(direction, sink))
                     self._waiting.remove(direction)
                     if sink in self._resetting:
                         break

@@ -119,7 +119,7 @@ class Data:
         self._publish(db, 1, 2)
         assert db.column("SELECT * FROM pulsar.consume(NULL::far, 1)") == [1]
         poll(lambda: not db.sql("SELECT 1 FROM pulsar.outbox WHERE server = 'cluster'"))
-        self.proxy.hold("replies")
+        self.proxy.hold_receipts()
         self._publish(db, 3)
         poll(lambda: broker.received(self.topic) == 3)
         self.proxy.close()

@@ -143,7 +143,7 @@ def test_resend_keeps_the_batches_that_were_chosen(broker, proxy, proxied_db, ou
     db.sql("SELECT pulsar.create_subscription(%s, 'ours', 'key_shared')", topic)
     assert entries_added(broker, db, topic) == 40
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish(db, topic)
     poll(lambda: broker.received(topic) > TOTAL)
     db.sql("""SELECT pulsar.set_policies(%s, '{"type": "shared"}', 'ours')""", topic)

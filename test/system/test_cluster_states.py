@@ -66,7 +66,7 @@ def test_refused_message_is_not_overtaken_after_an_outage(
     db.sql(publish, topic, 1, 0)
     db.flush()
 
-    proxy.hold("requests")
+    proxy.hold_sends()
     for key, size in (1, 200), (2, 1):
         db.sql(publish, topic, size, key)
         poll(lambda key=key: db.value("SELECT count(*) FROM pulsar._claims") == key)

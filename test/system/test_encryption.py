@@ -200,10 +200,10 @@ def test_nothing_is_stored_twice(keyed_db, broker, proxy, give, topic, deduplica
         )
     )
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish(db, topic, MESSAGES[10:20])
     poll(lambda: broker.received(topic) >= 20)
-    proxy.stall()
+    proxy.hold_sends()
     publish(db, topic, MESSAGES[20:30])
     poll(lambda: db.value("SELECT count(*) FROM pulsar._claims") == 2)
     db.kill_worker()

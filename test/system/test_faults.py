@@ -67,7 +67,7 @@ def test_fault_between_send_and_receipt(broker, proxy, proxied_db, outside, topi
     db.sql(publish, 1, 10)
     db.flush()
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     db.sql(publish, 11, 20)
     poll(lambda: broker.received(topic) >= 20)
     if fault == "worker":

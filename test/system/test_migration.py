@@ -93,10 +93,10 @@ def test_topic_and_subscription_follow(
     publish(db, 1, 20)
     taken = take(db, 10)
     poll(lambda: db.value("SELECT bool_and(settled) FROM pulsar._cursors"))
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish(db, 21, 30)
     poll(lambda: old.received(topic) > 20)
-    proxy.stall()
+    proxy.hold_sends()
     publish(db, 31, 40)
     if fault == "server":
         db.cluster.crash()

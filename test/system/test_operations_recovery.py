@@ -103,7 +103,7 @@ def test_dump_into_a_younger_cluster(request, engine, db, new_cluster, topic):
     db.sql(delay, topic, 5)
     db.flush()
     if engine == "broker":
-        proxy.hold("replies")
+        proxy.hold_receipts()
         numbers.publish(db, 6, 6)
         poll(lambda: broker.received(topic) == 6)
     db.sql("SELECT pulsar.pause(%s)", topic)

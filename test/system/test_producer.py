@@ -194,7 +194,7 @@ def test_resend_ignores_changed_policies(broker, proxy, proxied_db, outside, top
     publish_numbers(db, topic, 1, 50)
     db.flush()
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish_numbers(db, topic, 51, 250)
     poll(lambda: broker.received(topic) > 50)
     assert broker.received(topic) <= 50 + 2 * 12
@@ -231,7 +231,7 @@ def test_send_timeout_reports_and_drops_nothing(broker, proxy, db, outside, topi
     publish_numbers(db, topic, 1, 10)
     db.flush()
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish_numbers(db, topic, 11, 20)
     poll(lambda: status(db, "state = 'retrying' AND last_error ~ 'within send_timeout'"))
     proxy.release()
@@ -285,7 +285,7 @@ def test_send_gives_no_id_after_a_deduplicated_resend(broker, proxy, proxied_db,
     db.create_topic(topic)
     assert db.value("CALL pulsar.send(%s, 'first')", topic)
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     with ThreadPoolExecutor() as pool:
         call = pool.submit(db.session().value, "CALL pulsar.send(%s, 'second')", topic)
         poll(lambda: broker.received(topic) == 2)
@@ -343,7 +343,7 @@ def test_non_persistent_topic_is_at_most_once(proxy, proxied_db, outside, topic)
         # Each has arrived, but the worker cannot know.
         for number, fault in (11, proxy.cut), (13, db.kill_worker):
             db.flush()
-            proxy.hold("replies")
+            proxy.hold_receipts()
             publish_numbers(db, name, number, number)
             assert receive(1) == [number]
             fault()

@@ -120,7 +120,7 @@ def test_fault_in_mid_message(broker, proxy, db, outside, topic, fault, deduplic
     db.flush()
 
     # Nothing follows the first chunk until its receipt, since the topic has had none so large.
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish(db, topic, payload)
     publish(db, topic, b"after")
     poll(lambda: broker.backlog(topic) == 2)

@@ -45,7 +45,7 @@ def entries(broker, topic):
 def lose_receipts(db, broker, proxy, topic, first, last, **options):
     """Has these stored, and their receipts held back."""
     received = broker.received(topic)
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish(db, topic, first, last, **options)
     poll(lambda: broker.received(topic) > received)
 
@@ -54,7 +54,7 @@ def lose_sends(db, proxy, topic, first, last):
     """Has these claimed, and kept from the broker like everything after them."""
     claimed = "SELECT coalesce(sum(cardinality(rows)), 0) FROM pulsar._claims"
     before = db.value(claimed)
-    proxy.stall()
+    proxy.hold_sends()
     publish(db, topic, first, last)
     poll(lambda: db.value(claimed) > before)
 

@@ -100,7 +100,7 @@ def test_late_commit_does_not_split_a_transaction(proxied_db, proxy, outside, to
     db.sql("INSERT INTO t VALUES (1)")
     db.flush()
     db.sql("BEGIN; INSERT INTO t VALUES (2); PREPARE TRANSACTION 'late'")
-    proxy.stall()
+    proxy.hold_sends()
     insert(db, 1000, 12)
     poll(lambda: db.value("SELECT count(*) FROM pulsar._claims") > 1)
     db.sql("COMMIT PREPARED 'late'")

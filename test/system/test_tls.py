@@ -155,7 +155,7 @@ def test_messages_wait_for_the_right_ca(db, front, files, ca, identity, topic):
 def test_a_cut_connection_loses_nothing(db, front, proxy, ca, identity, topic, outside):
     db.connect(*front(identity, port=proxy.port), tls_ca_file=ca.public)
     db.create_topic(topic)
-    publish = "SELECT pulsar.publish(%s, n::text) FROM generate_series(%s, %s) n"
+    publish = "SELECT pulsar.publish(%s, n::text::bytea) FROM generate_series(%s, %s) n"
     db.sql(publish, topic, 1, 1)
     db.flush()
 

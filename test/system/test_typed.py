@@ -320,7 +320,7 @@ def test_insert_needs_no_broker_and_a_resend_is_identical(proxied_db, proxy, out
     proxy.open()
     db.flush()
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     for n in range(1, 10, 3):
         db.sql(
             "INSERT INTO t VALUES (%s), (%s); SELECT pulsar.publish(%s, %s::bytea)",
@@ -387,12 +387,36 @@ def test_json_follows_a_schema_that_an_attached_producer_missed(
     assert stored == [(b'{"id": 0}', None), (b"\2", 0), (b"\4", 0)]
 
 
+def test_json_follows_a_schema_however_soon_after_the_last_message(broker_db, outside, topic):
+    db = broker_db
+    for each in (f"{topic}-{n}" for n in range(20)):
+        db.create_topic(each)
+        publish_ids(db, each, 0)
+        db.flush()
+        send(outside, each, record(ID), {"id": 1})
+        publish_ids(db, each, 2)
+        assert db.sql("SELECT schema_version FROM pulsar.read(%s)", each) == [(None,), (0,), (0,)]
+
+
+def test_json_waits_for_a_slow_answer_about_the_schema(proxied_db, proxy, outside, topic):
+    db = proxied_db
+    db.create_topic(topic)
+    publish_ids(db, topic, 0)
+    db.flush()
+    send(outside, topic, record(ID), {"id": 1})
+    proxy.delay = 0.4
+    publish_ids(db, topic, 2)
+    db.flush()
+    proxy.delay = 0
+    assert db.sql("SELECT schema_version FROM pulsar.read(%s)", topic) == [(None,), (0,), (0,)]
+
+
 def test_a_claim_of_json_is_resent_as_it_was(proxied_db, proxy, outside, topic):
     db = proxied_db
     db.create_topic(topic)
     publish_ids(db, topic, 0)
     db.flush()
-    proxy.hold("replies")
+    proxy.hold_receipts()
     publish_ids(db, topic, 1)
     poll(lambda: outside.broker.received(topic) == 2)
     send(outside, topic, record(ID), {"id": 2})
@@ -486,7 +510,7 @@ def test_a_refusal_while_claims_with_schemas_are_recovered(proxied_db, proxy, to
     db.sql("INSERT INTO t VALUES (1)")
     db.flush()
 
-    proxy.hold("replies")
+    proxy.hold_receipts()
     claims = "SELECT count(*) FROM pulsar._claims"
     db.sql("SELECT pulsar.publish(%s, repeat('x', 6000000)::bytea)", topic)
     poll(lambda: db.value(claims) == 1)

@@ -68,7 +68,8 @@ def provoke(rig: Rig, chance: random.Random, armed: Path) -> None:
     unsent = "SELECT 1 FROM pulsar._outbox WHERE enqueued_at < %s LIMIT 1"
 
     def attempt() -> None:
-        rig.proxy.hold("requests")  # receipts make room for the sends that are to be lost
+        # Receipts make room for the sends that are to be lost.
+        rig.proxy.hold("requests", only_producers=True)
         try:
             with suppress(TimeoutError):  # the publishers may be waiting for each other
                 poll(lambda: rig.db.sql("SELECT 1 FROM pulsar._claims"), 2)

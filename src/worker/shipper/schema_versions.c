@@ -24,15 +24,12 @@
 #include "worker/shipper/schema_versions.h"
 
 /*
- * How long an answer about the latest schema is good for.  While claims are in flight it is good
- * for longer, and is renewed at half that age, so that a steady flow of messages never waits for
- * one.
+ * How long an answer about the latest schema is good for, unless the topic runs out of rows first.
+ * While claims are in flight it is good for longer, and is renewed at half that age, so that a
+ * steady flow of messages never waits for one.
  */
 #define LATEST_GOOD_MS 20
 #define LATEST_GOOD_BUSY_MS 1000
-
-/* If a connected broker takes longer than this to answer, its previous answer stands. */
-#define LATEST_TIMEOUT_MS 500
 
 static MemoryContext
 context_of(PulsarSchemaVersions *versions)
@@ -87,9 +84,15 @@ set_latest(PulsarSchemaVersions *versions, PulsarBytes schema)
 		if (old.data)
 			pfree(unconstify(char *, old.data));
 	}
-	versions->latest_at = GetCurrentTimestamp();
-	versions->fetching_latest = false;
-	versions->waiting_since = 0;
+	versions->latest_at = versions->fetch_outdated ? 0 : GetCurrentTimestamp();
+	versions->fetching_latest = versions->fetch_outdated = versions->awaited = false;
+}
+
+void
+pulsar_schema_versions_expire(PulsarSchemaVersions *versions)
+{
+	versions->latest_at = 0;
+	versions->fetch_outdated = versions->fetching_latest;
 }
 
 bool
@@ -141,11 +144,8 @@ pulsar_schema_versions_get_latest(const PulsarSchemaVersions *versions, PulsarLo
 	}
 
 	*latest = versions->latest;
-	if (versions->latest_at == 0)
-		return false;
-	if (versions->waiting_since != 0)
-		return TimestampDifferenceExceeds(versions->waiting_since, now, LATEST_TIMEOUT_MS);
-	return !TimestampDifferenceExceeds(versions->latest_at, now,
+	return versions->latest_at != 0 && !versions->awaited &&
+		   !TimestampDifferenceExceeds(versions->latest_at, now,
 									   busy ? LATEST_GOOD_BUSY_MS : LATEST_GOOD_MS);
 }
 
@@ -164,8 +164,7 @@ pulsar_schema_versions_refresh(PulsarSchemaVersions *versions, PulsarLogTopic *t
 		!TimestampDifferenceExceeds(versions->latest_at, pass->now, LATEST_GOOD_BUSY_MS / 2))
 		return NULL;
 
-	if (!known && versions->waiting_since == 0)
-		versions->waiting_since = pass->now;
+	versions->awaited = !known;
 
 	/*
 	 * Leave the fetching to the next poll, which is in the same step as the next claim.  A refusal
@@ -177,11 +176,7 @@ pulsar_schema_versions_refresh(PulsarSchemaVersions *versions, PulsarLogTopic *t
 		pulsar_again_in(pass, 0);
 		return NULL;
 	}
-	if (known)
-		return NULL;
-	(void) pulsar_due(pass,
-					  TimestampTzPlusMilliseconds(versions->waiting_since, LATEST_TIMEOUT_MS));
-	return pulsar_failed(&versions->fetch_error) ? &versions->fetch_error : NULL;
+	return !known && pulsar_failed(&versions->fetch_error) ? &versions->fetch_error : NULL;
 }
 
 const PulsarError *

@@ -18,9 +18,10 @@ typedef struct PulsarSchemaVersions
 
 	/* What a cluster last said was the topic's latest schema. */
 	PulsarBytes latest;
-	TimestampTz latest_at;	   /* 0 if it has yet to say, or the answer is in doubt */
-	bool fetching_latest;	   /* another answer is yet to be fetched and stored */
-	TimestampTz waiting_since; /* when rows began to wait for that answer; or 0 */
+	TimestampTz latest_at; /* 0 if it has yet to say, or the answer is in doubt */
+	bool fetching_latest;  /* another answer is yet to be fetched and stored */
+	bool fetch_outdated;   /* it was asked for before the topic's present rows were published */
+	bool awaited;		   /* rows are waiting for it */
 	PulsarError fetch_error;
 	bool revised; /* an admin function has committed since the topic was opened */
 } PulsarSchemaVersions;
@@ -56,6 +57,9 @@ extern bool pulsar_schema_versions_fetch_latest(PulsarSchemaVersions *versions,
 extern bool pulsar_schema_versions_get_latest(const PulsarSchemaVersions *versions,
 											  PulsarLogTopic *topic, TimestampTz now, bool busy,
 											  PulsarBytes *latest);
+
+/* Call this while the topic has no rows, so that the next ones wait for a new answer. */
+extern void pulsar_schema_versions_expire(PulsarSchemaVersions *versions);
 
 /*
  * Call this on meeting rows that depend on the latest schema; "known" is what the function above

@@ -422,6 +422,8 @@ run_shipper(PulsarTask *task, PulsarPass *pass)
 	count_shipper(shipper);
 
 	busy = pulsar_shipper_has_work(shipper) || shipper->needs_rescan;
+	if (!busy)
+		pulsar_schema_versions_expire(&shipper->producer.schema_versions);
 	if (shipper->shipments != NIL)
 		sending = lappend(sending, shipper->state);
 	if (!busy &&

@@ -249,7 +249,7 @@ pulsar_shipper_make_claim(PulsarShipper *shipper)
 	known =
 		pulsar_schema_versions_get_latest(unclaimed.schema_versions, shipper->producer.topic,
 										  shipper->pass->now, shipper->shipments != NIL, &latest);
-	if (!known && unclaimed.schema_versions->waiting_since != 0)
+	if (!known && unclaimed.schema_versions->awaited)
 		return follow_schema(shipper, &unclaimed, known, latest);
 	unclaimed.schemaless = known && latest.data == NULL;
 
