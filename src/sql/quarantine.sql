@@ -41,8 +41,11 @@ BEGIN
     WHERE name <> 'embedded' AND name NOT IN (SELECT server FROM pulsar._servers);
     DELETE FROM pulsar._homes WHERE server NOT IN (SELECT server FROM pulsar._servers);
     DELETE FROM pulsar._grants WHERE server <> 'embedded' AND server NOT IN (SELECT server FROM pulsar._servers);
+
+    -- This runs for the servers of every wrapper, so it must not lock a row that is already right.
     INSERT INTO pulsar._homes
     SELECT server, here.installation, here.database, options->>'url', options->>'admin_url' FROM pulsar._servers WHERE is_cluster
+    EXCEPT TABLE pulsar._homes
     ON CONFLICT (server, installation, database) DO UPDATE SET url = excluded.url, admin_url = excluded.admin_url;
 
     -- The key is random, so that it cannot collide with the rows that a dump's data will bring.

@@ -91,6 +91,27 @@ def test_a_tool_replays_the_servers_options(db, empty):
         assert each.value(STATE, "farther") == state
 
 
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "CREATE SERVER theirs FOREIGN DATA WRAPPER other",
+        "CREATE ROLE leaver; DROP OWNED BY leaver; DROP ROLE leaver",
+        NOWHERE.replace("far", "third"),
+        "ALTER SERVER second OPTIONS (SET url 'pulsar://127.0.0.1:2')",
+    ],
+)
+def test_ddl_does_not_wait_for_that_of_another_server(db, ddl):
+    db.sql(f"CREATE FOREIGN DATA WRAPPER other; {NOWHERE}; {NOWHERE.replace('far', 'second')}")
+    open_transaction = db.session()
+    open_transaction.sql("BEGIN; ALTER SERVER far OPTIONS (SET url 'pulsar://127.0.0.1:3')")
+    db.sql(f"SET lock_timeout = '5 s'; {ddl}")
+    open_transaction.sql("COMMIT")
+
+    homes = "SELECT server, url FROM pulsar._homes ORDER BY 1"
+    servers = "SELECT server, url FROM pulsar.servers WHERE url IS NOT NULL ORDER BY 1"
+    assert db.sql(homes) == db.sql(servers)
+
+
 def test_own_server_is_not_quarantined(db):
     db.sql(f"SET check_function_bodies = off; {NOWHERE}")
 
