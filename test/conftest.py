@@ -4,12 +4,13 @@ import shutil
 import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from kit.broker import BEHIND_PROXY, PLAIN_ROLE, Broker
-from kit.cluster import SLOWDOWN, Cluster, stage
+from kit.cluster import SLOWDOWN, WRAPPER, Cluster, stage
 from kit.cramped import CrampedCluster, can_mount
 from kit.database import Database
 from kit.host import ROOT, scratch_directory
@@ -195,10 +196,21 @@ def topic():
     return unique("topic")
 
 
+@cache
+def template_in(cluster):
+    """Under Valgrind, CREATE EXTENSION takes longer than most tests, so they copy its result."""
+    template = Database.create(cluster)
+    template.close()
+    return template.name
+
+
 @pytest.fixture
 def db(cluster):
     """A new database with the extension, on the embedded engine until it is connected."""
-    database = Database.create(cluster)
+    if WRAPPER:
+        database = Database.create(cluster, extension=False, template=template_in(cluster))
+    else:
+        database = Database.create(cluster)
     yield database
     if not cluster.running:
         cluster.start()
