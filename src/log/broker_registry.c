@@ -67,7 +67,12 @@ pulsar_broker_get_schema(PulsarLogTopic *base, int64 version, PulsarRegistration
 
 	if (!pulsar_request_pending(&lookup->request) && !pulsar_request_done(&lookup->request) &&
 		pulsar_client_due(base->log->client, lookup->backoff.until))
+	{
+		/* A caller that is refused stops waiting, and would leave the reply to go stale. */
+		if (lookup->error.permanent)
+			pulsar_clear_error(&lookup->error);
 		request_schema(topic);
+	}
 	if (pulsar_request_done(&lookup->request))
 	{
 		if (take_reply(lookup, found))

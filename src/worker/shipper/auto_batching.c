@@ -59,9 +59,11 @@ pulsar_auto_batching_approve(PulsarAutoBatching *state, PulsarPass *pass,
 	bool must_wait =
 		several_keys && batching == PULSAR_BATCH_ORDERED && pass->now >= state->trusted_until;
 
+	/* Rows wait only once, or a slow answer about their schema could outlast each of ours. */
 	if (must_wait)
-		state->wait_until =
-			TimestampTzPlusMilliseconds(pass->now, Min(server->request_timeout / 2, MAX_WAIT_MS));
+		state->wait_until = TimestampTzPlusMilliseconds(
+			pass->now, state->waited ? 0 : Min(server->request_timeout / 2, MAX_WAIT_MS));
+	state->waited = must_wait;
 	if (must_wait ||
 		(!state->wanted && TimestampDifferenceExceeds(state->answered_at, pass->now,
 													  several_keys ? ASK_MS : QUIET_ASK_MS)))

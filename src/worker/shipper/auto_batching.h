@@ -15,6 +15,7 @@ typedef struct PulsarAutoBatching
 	bool key_shared; /* the last answer showed a Key_Shared subscription, or it failed */
 	bool wanted;	 /* the cluster should be asked, or is being asked */
 	bool asking;
+	bool waited; /* the last claim was not approved */
 	TimestampTz answered_at;
 	TimestampTz trusted_until; /* until then, batches may mix keys without waiting for an answer */
 	TimestampTz wait_until;	   /* if not 0, rows are waiting for an answer, at most until then */
