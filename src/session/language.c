@@ -33,6 +33,12 @@ pulsar_caller(void)
 	return OidIsValid(caller) ? caller : GetUserId();
 }
 
+bool
+pulsar_in_admin_function(void)
+{
+	return OidIsValid(caller);
+}
+
 /* Calls "function" as "user", with "caller" set to "on_behalf_of" meanwhile. */
 static Datum
 call_as(Oid user, Oid on_behalf_of, PGFunction function, FunctionCallInfo fcinfo)

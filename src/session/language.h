@@ -10,7 +10,9 @@
 /* The role that called the innermost such function; outside of one, the current user. */
 extern Oid pulsar_caller(void);
 
-/* Calls "function" with the rights of that role. */
+extern bool pulsar_in_admin_function(void);
+
+/* Calls "function" with the rights of pulsar_caller(). */
 extern Datum pulsar_call_as_caller(PGFunction function, FunctionCallInfo fcinfo);
 
 #endif

@@ -75,6 +75,7 @@ DECLARE
     unchanged text;
 BEGIN
     PERFORM pulsar._record_servers();  -- in case a restore ran with event triggers off
+    PERFORM FROM pulsar._quarantined FOR UPDATE;  -- a concurrent call then finds nothing left to do
     servers := ARRAY(SELECT DISTINCT server FROM pulsar._quarantined);
     PERFORM pulsar._authorize('owner', server) FROM unnest(coalesce(nullif(servers, '{}'), '{embedded}')) server;
     PERFORM pulsar._resolve('embedded');

@@ -1,5 +1,7 @@
 """A database that has only our DDL from another, or replicates it, never acts for its origin."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from psycopg import errors
 
@@ -76,6 +78,32 @@ def test_with_event_triggers_off(db, empty):
     empty.sql("ALTER SERVER far OPTIONS (connect_timeout '1 ms'); SELECT pulsar.adopt('successor')")
     with pytest.raises(errors.ConnectionFailure):
         empty.sql("SELECT pulsar.read('t', server => 'far')")
+
+
+def test_adopt_waits_for_another_and_then_has_nothing_to_do(db, empty):
+    db.sql(NOWHERE)
+    copy_schema(db, empty)
+    first = empty.session()
+    first.sql("BEGIN; SELECT pulsar.adopt('successor')")
+
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(empty.session().sql, "SELECT pulsar.adopt('successor')")
+        poll(lambda: empty.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        first.sql("COMMIT")
+        second.result()
+    assert empty.value(STATE, "far") != "quarantined"
+
+
+@pytest.mark.parametrize("mode", ["successor", "copy", "embedded"])
+def test_the_session_that_has_adopted_can_stay_open(db, empty, mode):
+    db.sql(NOWHERE)
+    copy_schema(db, empty)
+    empty.sql("ALTER SERVER far OPTIONS (SET url 'pulsar://127.0.0.1:2')")
+
+    empty.session().sql("SELECT pulsar.adopt(%s)", mode)
+
+    empty.sql("SET statement_timeout = '30 s'; SELECT pulsar.publish('t', 1)")
+    assert empty.column("SELECT value FROM pulsar.read('t')") == [1]
 
 
 def test_a_tool_replays_the_servers_options(db, empty):
