@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 # The types of commands, which are also the numbers of the fields that hold their bodies.
 CONNECT, CONNECTED, SUBSCRIBE, PRODUCER, DELIVERY, FLOW, FAILURE = 2, 3, 4, 5, 9, 11, 14
 RECEIPT, CLOSE_PRODUCER, CLOSE_CONSUMER, PARTITIONS, LOOKUP, LAST_ID = 7, 15, 16, 21, 23, 29
-SCHEMA_RESPONSE = 35
+GET_SCHEMA, SCHEMA_RESPONSE = 34, 35
 
 Fields = dict[int, int | bytes]
 

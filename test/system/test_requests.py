@@ -2,16 +2,20 @@
 
 import json
 import random
+import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from psycopg import errors
+from pulsar.schema import StringSchema
 
 from kit import relay as frames
 from kit.broker import rest_name
 from kit.database import Database
 from kit.polling import poll
+from kit.proxy import Proxy
 from kit.relay import body_of, frame, kind_of, relay
 
 PUBLISH = "SELECT pulsar.publish(%s, 'hello'::text)"
@@ -280,3 +284,56 @@ def test_late_answer_with_an_old_schema_keeps_no_message_from_a_read(broker, db,
         create_schema("a", "b")
         held.pop()()
         assert db.sql("SELECT value FROM pulsar.read(%s)", topic) == [({"a": 1, "b": 2},)]
+
+
+def test_schema_is_followed_once_the_broker_stops_refusing_to_tell(broker, db, outside, topic):
+    refusing, allowed = True, []
+
+    def refuse_schemas(data, onward, back):
+        if kind_of(data) == frames.GET_SCHEMA and refusing:
+            back(frame(frames.SCHEMA_RESPONSE, {1: body_of(data)[1], 2: 4, 3: b"not authorized"}))
+            return
+        if kind_of(data) == frames.GET_SCHEMA:
+            allowed.append(data)
+        onward(data)
+
+    def publish():
+        db.sql(PUBLISH, topic)
+        db.flush()
+        return True
+
+    broker.create_topic(topic)
+    with relay(broker.service_port, refuse_schemas) as url:
+        db.connect(url)
+        publish()
+        refusing = False
+        poll(lambda: publish() and allowed)
+        outside.produce(topic, [{"content": "theirs"}], schema=StringSchema())
+        publish()
+        versions = db.column("SELECT schema_version FROM pulsar.read(%s)", topic)
+    assert versions[-3:] == [None, 0, 0]
+
+
+@pytest.mark.slow
+def test_keys_are_shipped_though_each_schema_takes_longer_than_types_are_trusted(
+    broker, db, outside, topic
+):
+    """Rows need fresh answers about both the topic's schema and its subscriptions' types."""
+
+    def delay_schemas(data, onward, back):
+        if kind_of(data) == frames.SCHEMA_RESPONSE:
+            threading.Timer(11, onward, [data]).start()
+        else:
+            onward(data)
+
+    broker.create_topic(topic)
+    with (
+        relay(broker.service_port, delay_schemas) as url,
+        closing(Proxy(broker.service_port + 2)) as admin,
+    ):
+        admin.open()
+        admin.delay = 0.1  # longer than a schema is trusted
+        db.connect(url, f"http://127.0.0.1:{admin.port}")
+        db.sql("SELECT pulsar.publish(%s, k, k) FROM unnest('{a,b}'::text[]) k", topic)
+        db.flush()
+    assert [message.data() for message in outside.read(topic)] == [b"a", b"b"]
