@@ -51,3 +51,4 @@ class Group:
     cases: list[Case]
     targets: tuple[Target, ...] = ()
     has_workload: bool = True  # whether its databases start with the tables of workload.py
+    must_meet: bool = False  # whether a missed target fails the run

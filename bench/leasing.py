@@ -182,21 +182,13 @@ def waiting(kind: str, topics: str, count: int, trial: Trial) -> float:
 
 
 def flat(name: str, work: Work, few: int, many: int, times: float = 1.5) -> Group:
-    """`many` is for the default n. The run fails if the ratio is missed."""
-    with_few: list[float] = []
-
-    def measure_few(trial: Trial) -> float:
-        with_few.append(work(few, trial))
-        return with_few[-1]
+    """`many` is for the default n."""
 
     def measure_many(trial: Trial) -> float:
-        seconds = work(max(many * trial.n // 1_000_000, few), trial)
-        if with_few and seconds > times * max(with_few):
-            raise RuntimeError(f"{name}: {seconds / max(with_few):.1f} times as long as with {few}")
-        return seconds
+        return work(max(many * trial.n // 1_000_000, few), trial)
 
-    cases = [Case(f"with {few:,}", measure_few), Case(OURS, measure_many)]
-    return Group(name, cases, (within(times, "with"),))
+    cases = [Case(f"with {few:,}", partial(work, few)), Case(OURS, measure_many)]
+    return Group(name, cases, (within(times, "with"),), must_meet=True)
 
 
 def bystander(partitions: int, trial: Trial) -> float:

@@ -35,8 +35,9 @@ def verdicts(group: Group, medians: dict[str, float]) -> dict[str, str]:
     return found
 
 
-def report(group: Group, times: dict[str, list[float]]) -> None:
-    """`times` has each run of each case that was measured, by label."""
+def report(group: Group, times: dict[str, list[float]]) -> bool:
+    """`times` has each run of each case that was measured, by label.
+    Returns whether a target was missed."""
     medians = {label: median(runs) for label, runs in times.items()}
     judged = verdicts(group, medians)
 
@@ -50,3 +51,4 @@ def report(group: Group, times: dict[str, list[float]]) -> None:
             f"{medians[label] / medians[OURS]:.2f}" if compared else "",
             judged.get(label, ""),
         )
+    return any(verdict.endswith("MISSED") for verdict in judged.values())
