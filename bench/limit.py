@@ -77,6 +77,7 @@ class Limit:
     megabytes: int = 64  # of any one process, at most
     step: int = 1  # from the size to the first that is refused
     power: int = 1  # of the size, that the time goes by; 2 for converting a number's base
+    divisor: int = 10  # of the size, for the run that it is compared with
 
 
 def use(trial: Trial, limit: Limit, size: int) -> tuple[float, int]:
@@ -116,19 +117,19 @@ def measure(limit: Limit, trial: Trial) -> float:
     trial.db.sql(f"ALTER DATABASE {trial.db.name} SET synchronous_commit = off")
     trial.db.close()
     trial.db.sql("CREATE EXTENSION pulsar")
-    few_seconds, few_bytes = use(trial, limit, max(limit.size // 10, 1))
+    few_seconds, few_bytes = use(trial, limit, max(limit.size // limit.divisor, 1))
     seconds, peak = use(trial, limit, limit.size)
     refusing = refuse(trial, limit) if limit.refusal else 0
 
-    allowed = min(limit.seconds, 10**limit.power * GROWTH * few_seconds + NOISE)
+    allowed = min(limit.seconds, limit.divisor**limit.power * GROWTH * few_seconds + NOISE)
     if (
         seconds > allowed
-        or peak > min(limit.megabytes * MB, 10 * GROWTH * few_bytes)
+        or peak > min(limit.megabytes * MB, limit.divisor * GROWTH * few_bytes)
         or refusing > min(limit.seconds, 2 * seconds + NOISE)
     ):
         raise RuntimeError(
             f"{limit.name}: {seconds:.3f} s and {peak // MB} MB, against {few_seconds:.3f} s and "
-            f"{few_bytes // MB} MB at a tenth; {refusing:.3f} s to refuse"
+            f"{few_bytes // MB} MB at 1/{limit.divisor}; {refusing:.3f} s to refuse"
         )
     return seconds
 

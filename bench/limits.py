@@ -348,7 +348,9 @@ GROUPS = [
             Limit("hosts", hosts, 64, BAD_VALUE),
             Limit("timeout", timeout, 3_600_000, BAD_VALUE),
             Limit("name", name, 255, BAD_VALUE),
-            Limit("row of a stream", stream_row, 300 * MB, None, 15, 2000),
+            Limit("row of a stream", stream_row, 120 * MB, None, 5, 800),
+            # Above 128 MB a row goes in parts, which take twice as long for each byte.
+            Limit("row in parts", stream_row, 450 * MB, None, 15, 2000, divisor=3),
             Limit("row on a table's topic", own_topic, 800 * MB, TOO_LARGE, 30, 5000, step=200),
         ],
     ),
