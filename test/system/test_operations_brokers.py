@@ -408,3 +408,15 @@ def test_expiry_in_mid_scan(broker, broker_db, topic):
     [reader] = [name for name in broker.stats(topic)[0]["subscriptions"] if name.startswith(ours)]
     broker.rest("POST", f"{rest_name(topic)}/subscription/{reader}/skip/20")
     assert db.column("FETCH ALL scan") == list(range(2, count + 1))
+
+
+@pytest.mark.parametrize("kind", ["exclusive", "shared"])
+def test_half_consumed_batch_is_not_taken_for_a_reset(cluster, broker_db, topic, kind):
+    db = broker_db
+    numbers.set_up(db, topic, kind)
+    numbers.publish(db, 1, 4)
+    assert numbers.take(db, 2) == [1, 2]
+    poll(lambda: db.value("SELECT bool_and(settled) FROM pulsar._cursors"))
+    cluster.restart()
+    assert numbers.take(db) == [3, 4]
+    assert not db.warning()

@@ -90,7 +90,7 @@ typedef struct PulsarFeed
 		uint64 reached_round;	  /* the latest round whose goal was reached */
 		PulsarPosition abandoned; /* the latest goal that we gave up waiting for */
 
-		PulsarPosition confirmed; /* the partition's "confirmed" when the attachment began */
+		PulsarPosition confirmed; /* the partition's, in whole entries, when the attachment began */
 		bool rewound; /* a done entry before that was delivered: the log's cursor has gone back */
 
 		PulsarCursorCheck check;

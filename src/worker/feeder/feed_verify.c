@@ -81,6 +81,7 @@ pulsar_feed_verify(PulsarFeed *feed, PulsarPass *pass)
 {
 	PulsarCursorCheck *check = &feed->attachment.check;
 	PulsarCursorStats stats;
+	PulsarPosition confirmed;
 
 	if (feed->attachment.verified)
 		return true;
@@ -106,7 +107,10 @@ pulsar_feed_verify(PulsarFeed *feed, PulsarPass *pass)
 		pulsar_again_in(pass, HOLDERS_POLL_MS);
 		return false;
 	}
-	feed->attachment.confirmed = pulsar_feed_lock(feed, LW_SHARED)->confirmed;
+	confirmed = pulsar_feed_lock(feed, LW_SHARED)->confirmed;
 	pulsar_feed_unlock(feed);
+
+	/* A broker's floor stays before a batch until all of it is acknowledged. */
+	feed->attachment.confirmed = pulsar_entry_start(confirmed.ledger, confirmed.entry);
 	return feed->attachment.verified = true;
 }
