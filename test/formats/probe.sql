@@ -11,7 +11,7 @@ CREATE FUNCTION probe_generate(anyelement, probe_field[], probe_schema)
   RETURNS bytea LANGUAGE c AS 'MODULE_PATHNAME';
 CREATE FUNCTION probe_jsonb(probe_schema, body bytea, key bytea)
   RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME';
-CREATE FUNCTION probe_convert(probe_schema, json bytea) RETURNS bytea LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE FUNCTION probe_convert(probe_schema, bytea) RETURNS bytea LANGUAGE c AS 'MODULE_PATHNAME';
 CREATE FUNCTION probe_columns(probe_schema) RETURNS text LANGUAGE c AS 'MODULE_PATHNAME';
 CREATE FUNCTION probe_member(source bytea, name bytea, is_jwt bool)
     RETURNS bytea LANGUAGE c AS 'MODULE_PATHNAME';

@@ -214,7 +214,7 @@ def test_vacuum_full_under_load(engine, engine_db, topic):
 @pytest.mark.slow
 def test_tables_shrink_once_a_held_snapshot_ends(new_cluster, connect, topic):
     """Each message has a transaction of its own, so that the indexes grow too."""
-    db, count = Database.create(new_cluster(autovacuum="off")), 5000
+    db, count = Database.create(new_cluster(autovacuum="off")), 8000
     connect(db)
     numbers.set_up(db, topic)
     db.set_policies(topic, retention_size=0, retention_time=0)

@@ -32,6 +32,8 @@ TIMEOUT = 240
 def patroni(bindir, scratch, results, watched, topic):
     patroni = Patroni(bindir, scratch / topic.replace("topic", "patroni"), results, SETTINGS)
     watched.extend(patroni.nodes)
+    for node in patroni.nodes:  # as PostgreSQL refuses a standby that has yet to be rewound
+        node.log.allow("walsender XX000 .* is not in this server's history")
     try:
         patroni.start()
         yield patroni

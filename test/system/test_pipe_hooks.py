@@ -46,7 +46,9 @@ def test_other_extensions_see_every_statement(hooked_db, topic):
 
     # Hooks that only observe see the rows, which are still written a page at a time.
     db.sql(f"ALTER DATABASE {db.name} SET pg_stat_statements.track = 'all'")
+    db.sql("SELECT pulsar.drop_pipe('g'), pulsar.drop_pipe('h')")
     db.kill_worker()
+    db.sql("SELECT pg_stat_statements_reset()")  # PostgreSQL 18 tells tables apart by alias
     make_pipe(db, topic)
     publish(db, topic, 1, 5000)
     await_exactly(db, 5000)
