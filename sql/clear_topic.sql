@@ -17,6 +17,7 @@ END;
 -- A message in each state: consumed, dead, replayed, leased, in back-off, free, delayed, unsent and pending.
 SELECT count(pulsar.publish('clear_a', n, key => n)) FROM generate_series(1, 8) n;
 SELECT pulsar.publish('clear_a', 9, deliver_at => now() + '1 h'), pulsar.publish('clear_b', 1), pulsar.publish('clear_kept', 1) \gset
+SELECT pulsar.flush() \gset
 SELECT pulsar.ack(receipt) FROM pulsar.receive('clear_a', 'jobs') \gset
 SELECT count(pulsar.nack(receipt, dead_letter => true)) FROM pulsar.receive('clear_a', 'jobs', 2);
 SELECT receipt FROM pulsar.receive('clear_a', 'jobs', lease => '1 h') \gset
@@ -55,6 +56,7 @@ SELECT pulsar.publish('clear_c', 1) \gset
 SELECT pulsar.clear_topic('~clear_.');
 SELECT pulsar.publish('clear_b', 2) \gset
 COMMIT;
+SELECT pulsar.flush() \gset
 SELECT * FROM pg_temp.contents('clear_a');
 SELECT * FROM pg_temp.contents('clear_b');
 SELECT * FROM pg_temp.contents('clear_kept');
