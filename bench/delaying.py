@@ -128,13 +128,9 @@ def delayed(on_broker: bool, kind: str, trial: Trial) -> float:
     return max(times.values())
 
 
-def await_settled(trial: Trial) -> None:
-    poll(lambda: trial.db.value("SELECT bool_and(settled) FROM pulsar._cursors"))
-
-
 def attach_by_client(trial: Trial, kind: str) -> float:
     """The broker's own time: it steps over each acknowledged entry, though it delivers none."""
-    await_settled(trial)  # or the worker would attach again, to acknowledge
+    trial.db.await_settled()  # or the worker would attach again, to acknowledge
     trial.rig.cluster.restart()  # which detaches us
     client = Outside(trial.broker).client()
     trial.at_end(client.close)
@@ -168,7 +164,7 @@ def attach(on_broker: bool, held: bool, best: dict[int, float], tenths: int, tri
     flush(trial)
     while count > 0:
         count -= catch_up(trial)
-    await_settled(trial)
+    trial.db.await_settled()
 
     def once() -> float:
         trial.rig.cluster.restart()

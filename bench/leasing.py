@@ -129,7 +129,7 @@ def beside_leases(kind: str, count: int, trial: Trial) -> float:
 def beside_gaps(count: int, trial: Trial) -> float:
     subscribe(trial, "shared", 2 * count + 2 * CALLS)
     trial.db.sql("DELETE FROM backlog WHERE mod(_payload::int, 2) = 0")
-    poll(lambda: trial.db.value("SELECT bool_and(settled) FROM pulsar._cursors"), HANG)
+    trial.db.await_settled(HANG)
     return repeat(trial, "SELECT FROM pulsar.consume(NULL::backlog, 1, '1 min')")
 
 

@@ -88,6 +88,10 @@ class Database(Session):
             *options.values(),
         )
 
+    def await_settled(self, timeout: float = 60) -> None:
+        """Until the log has confirmed all that was consumed."""
+        poll(lambda: self.value("SELECT bool_and(settled) FROM pulsar._cursors"), timeout)
+
     def flush(self) -> None:
         self.sql("SELECT pulsar.flush('90 s')")
 

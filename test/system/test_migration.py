@@ -92,7 +92,7 @@ def test_topic_and_subscription_follow(
         broker.create_topic(topic, partitions, "theirs")
     publish(db, 1, 20)
     taken = take(db, 10)
-    poll(lambda: db.value("SELECT bool_and(settled) FROM pulsar._cursors"))
+    db.await_settled()
     proxy.hold_receipts()
     publish(db, 21, 30)
     poll(lambda: old.received(topic) > 20)

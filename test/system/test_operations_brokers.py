@@ -416,7 +416,7 @@ def test_half_consumed_batch_is_not_taken_for_a_reset(cluster, broker_db, topic,
     numbers.set_up(db, topic, kind)
     numbers.publish(db, 1, 4)
     assert numbers.take(db, 2) == [1, 2]
-    poll(lambda: db.value("SELECT bool_and(settled) FROM pulsar._cursors"))
+    db.await_settled()
     cluster.restart()
     assert numbers.take(db) == [3, 4]
     assert not db.warning()

@@ -143,7 +143,7 @@ def test_marker_is_not_taken_for_a_skipped_message(broker, proxy, db, topic, ski
     db.sql("SELECT pulsar.create_subscription(%s, 's', 'shared')", topic)
     publish(db, topic, 1, 1)
     db.sql("SELECT pulsar.ack(%s)", db.value(receive, topic))
-    poll(lambda: db.value("SELECT bool_and(settled) FROM pulsar._cursors"))
+    db.await_settled()
     if skip:
         db.cluster.restart()
         publish(db, topic, 2, 2)
